@@ -1,0 +1,70 @@
+"""What the analysis reads: saved arrays, from our runs or anyone's."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """One model on one set of examples. Arms and seeds hold the examples in the same order."""
+
+    logits: np.ndarray  # [N, C]
+    labels: np.ndarray  # [N]; an unseen set numbers its own classes, with -1 for no label
+    ids: np.ndarray | None = None
+    groups: np.ndarray | None = None  # in episodes, each example's episode
+    features: np.ndarray | None = None  # [N, D]; one shared object where the encoder is fixed
+    norms: np.ndarray | None = None  # [N], before normalisation
+    support: np.ndarray | None = None  # bool [N], in episodes
+
+
+@dataclass(frozen=True)
+class SeedRecord:
+    """One trained model."""
+
+    seed: int
+    test: Outputs | None  # None where the run diverged
+    val: Outputs | None = None
+    extras: Mapping[str, Outputs] = field(default_factory=dict)
+    weights: np.ndarray | None = None  # [C, D], before normalisation
+    bias: np.ndarray | None = None  # [C]
+    class_means: np.ndarray | None = None  # [C, D], of training features
+    within_covariance: np.ndarray | None = None  # [D, D], of training features
+    # By epoch: train_loss, val_loss, val_accuracy, val_balanced_accuracy, scale, weight_norm.
+    curves: Mapping[str, Sequence[float | None]] = field(default_factory=dict)
+    # parameters, head_parameters, head_step_seconds, head_inference_seconds, batch_size.
+    cost: Mapping[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class ArmRecord:
+    name: str
+    seeds: Sequence[SeedRecord]  # paired with the other arms' by position; may load on access
+    validation_score: float | None = None  # on the deciding metric; chooses among better arms
+    plain_linear: bool | None = None  # are the logits w·h + b? None: unknown
+    eps: float = 1e-8  # a feature shorter than this has no direction
+    info: Mapping[str, Any] = field(default_factory=dict)  # copied into the arm's results
+
+
+@dataclass(frozen=True)
+class ExtraInfo:
+    name: str
+    kind: str  # shifted, corrupted, unseen or episodes
+    corruption: str | None = None
+    severity: int | None = None
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """All that a verdict rests on. The first arm is the baseline."""
+
+    arms: Sequence[ArmRecord]
+    classes: Sequence[str]
+    metric: str = "accuracy"
+    tolerance: float | None = None  # None: the metric's own
+    train_counts: np.ndarray | None = None  # [C]
+    extras: Sequence[ExtraInfo] = ()
+    unmatched: Sequence[str] = ()  # how the arms were not treated alike; any entry bars a verdict
+    warnings: Sequence[str] = ()  # from the data and the protocol

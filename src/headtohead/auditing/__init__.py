@@ -1,0 +1,1 @@
+"""The same analysis for models trained elsewhere."""

@@ -1,0 +1,1 @@
+"""Arguments and Hydra in, typed specs out."""

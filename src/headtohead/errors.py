@@ -1,0 +1,24 @@
+"""The failures that reach a user as one message, with no traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """Bad usage or input. The message names the cause and the fix. Exit status 2."""
+
+
+class RunError(RuntimeError):
+    """Work that was rightly asked for could not be finished. Exit status 1."""
+
+
+class StorageError(RunError):
+    """A file could not be written, as on a full disk. What was saved before is intact."""
+
+
+def unknown(what: str, given: object, choices: Iterable[str]) -> InputError:
+    """The error for a name that is none of `choices`."""
+    names = sorted(choices)
+    close = get_close_matches(str(given), names, n=1)
+    hint = f" Did you mean {close[0]!r}?" if close else ""
+    return InputError(f"Unknown {what} {given!r}.{hint} The choices are: {', '.join(names)}.")

@@ -1,0 +1,1 @@
+"""Encoders, heads, scale policies and losses."""

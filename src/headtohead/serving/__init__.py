@@ -1,0 +1,1 @@
+"""Exported models: writing, loading and predicting."""

@@ -1,0 +1,1 @@
+"""The one owner of folder layouts, run identity and atomic writes."""

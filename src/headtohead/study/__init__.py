@@ -1,0 +1,1 @@
+"""The protocol: plan, tune, select, final seeds, verdict."""

@@ -1,0 +1,76 @@
+"""What a model said about each example, worked out from its logits when first asked."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from headtohead.analysis.vectors import row_blocks
+
+
+@dataclass(frozen=True)
+class Softmax:
+    """Per example. The rival is the wrong class with the highest logit."""
+
+    confidence: np.ndarray
+    nll: np.ndarray
+    brier: np.ndarray
+    rival_nll: np.ndarray  # the losses if the rival were the true class
+    rival_brier: np.ndarray
+
+
+@dataclass(frozen=True)
+class Answers:
+    logits: np.ndarray  # [N, C], finite
+    labels: np.ndarray
+    temperature: float | np.ndarray = 1.0  # one for each example where it was cross-fitted
+
+    @property
+    def class_count(self) -> int:
+        return self.logits.shape[1]
+
+    @cached_property
+    def predicted(self) -> np.ndarray:
+        """Ties go to the first class."""
+        return self.logits.argmax(axis=1)
+
+    @cached_property
+    def correct(self) -> np.ndarray:
+        return self.predicted == self.labels
+
+    @cached_property
+    def support(self) -> np.ndarray:
+        return np.bincount(self.labels, minlength=self.class_count)
+
+    def shifted(self) -> Iterator[tuple[slice, np.ndarray]]:
+        """Blocks of logits over the temperature, in float64, with 0 as each row's largest."""
+        for rows in row_blocks(*self.logits.shape):
+            block = self.logits[rows].astype(np.float64)
+            block -= block[np.arange(len(block)), self.predicted[rows]][:, None]
+            if isinstance(self.temperature, np.ndarray):
+                block /= self.temperature[rows, None]
+            elif self.temperature != 1:
+                block /= self.temperature
+            yield rows, block
+
+    @cached_property
+    def softmax(self) -> Softmax:
+        true, rival, total, squares = np.empty((4, len(self.labels)))
+        for rows, block in self.shifted():
+            each = np.arange(len(block))
+            weights = np.exp(block)
+            total[rows] = np.einsum("ij->i", weights)
+            squares[rows] = np.einsum("ij,ij->i", weights, weights)
+            true[rows] = block[each, self.labels[rows]]
+            block[each, self.labels[rows]] = -np.inf
+            rival[rows] = block[each, block.argmax(axis=1)]
+        log_total = np.log(total)
+        spread = 1 + squares / total**2
+        return Softmax(
+            confidence=1 / total,
+            nll=log_total - true,
+            brier=np.maximum(spread - 2 * np.exp(true) / total, 0),
+            rival_nll=log_total - rival,
+            rival_brier=spread - 2 * np.exp(rival) / total,
+        )

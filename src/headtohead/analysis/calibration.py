@@ -1,0 +1,170 @@
+"""Whether confidence means what it says, and the temperature that makes it so."""
+
+import math
+
+import numpy as np
+
+from headtohead.analysis.answers import Answers
+from headtohead.analysis.estimate import Estimate, jackknifed
+
+BINS = 15
+TEMPERATURE_BOUNDS = (0.01, 100.0)
+FOLDS = 5
+
+
+def bin_of(probabilities: np.ndarray, bins: int = BINS) -> np.ndarray:
+    """Equal-width bins (lo, hi]. The slack keeps a rounded 0.8 in the bin that ends at 0.8."""
+    return np.clip(np.ceil(probabilities * bins - 1e-11).astype(np.int64) - 1, 0, bins - 1)
+
+
+def reliability(answers: Answers, bins: int = BINS) -> np.ndarray:
+    """[3, bins]: each bin's count, summed confidence and number right."""
+    confidence = answers.softmax.confidence
+    index = bin_of(confidence, bins)
+    return np.stack(
+        [np.bincount(index, sums, bins) for sums in (None, confidence, answers.correct)]
+    )
+
+
+def ece(answers: Answers, bins: int = BINS) -> Estimate:
+    count, confidence, right = reliability(answers, bins)
+    return Estimate(float(np.abs(right - confidence).sum() / count.sum()))
+
+
+def ece_floor(answers: Answers) -> Estimate:
+    """The ECE expected of a perfectly calibrated model with these bins' counts and confidences."""
+    count, confidence, _ = reliability(answers)
+    gaps = [
+        _binomial_gap(int(n), total / n) for n, total in zip(count, confidence, strict=True) if n
+    ]
+    return Estimate(sum(gaps) / len(answers.labels))
+
+
+def _binomial_gap(n: int, p: float) -> float:
+    """E|X - np| for a binomial X, by de Moivre's formula."""
+    k = math.floor(n * p) + 1
+    if k > n:
+        return 0.0
+    ways = math.lgamma(n + 1) - math.lgamma(k + 1) - math.lgamma(n - k + 1)
+    return 2 * k * math.exp(ways + k * math.log(p) + (n - k + 1) * math.log1p(-p))
+
+
+def ece_equal_mass(answers: Answers) -> Estimate:
+    """Equal confidences share a bin, so that the order of the rows does not matter."""
+    confidence = answers.softmax.confidence
+    tops = [part[-1] for part in np.array_split(np.sort(confidence), BINS) if len(part)]
+    gaps = np.bincount(np.searchsorted(tops, confidence), answers.correct - confidence)
+    return Estimate(float(np.abs(gaps).sum() / len(confidence)))
+
+
+def ece_classwise(answers: Answers) -> Estimate:
+    """The mean over classes of the ECE of that class's probability against the rest."""
+    classes = answers.class_count
+    gaps = np.zeros((classes, BINS))
+    total = answers.support.astype(np.float64)
+    for rows, block in answers.shifted():
+        probabilities = np.exp(block) * answers.softmax.confidence[rows, None]
+        total -= probabilities.sum(axis=0)
+        # Nearly every probability lies in the first bin, which is found by subtraction.
+        example, label = np.nonzero(probabilities > 1 / BINS)
+        large = probabilities[example, label]
+        np.add.at(gaps, (label, bin_of(large)), (answers.labels[rows][example] == label) - large)
+    gaps[:, 0] = total - gaps[:, 1:].sum(axis=1)
+    return Estimate(float(np.abs(gaps).sum() / (classes * len(answers.labels))))
+
+
+def debiased_error(answers: Answers) -> Estimate:
+    """The squared calibration error without its sampling bias. It may be negative."""
+    confidence = answers.softmax.confidence
+    size, index, gap = len(confidence), bin_of(confidence), answers.correct - confidence
+    count, total, squares = (np.bincount(index, sums, BINS) for sums in (None, gap, gap**2))
+    terms = _cross_products(count, total, squares)
+    value = terms.sum() / size
+    without = _cross_products(count[index] - 1, total[index] - gap, squares[index] - gap**2)
+    changes = (terms.sum() - terms[index] + without) / max(size - 1, 1) - value
+    return jackknifed(value, changes, floor=2 / size**2)
+
+
+def _cross_products(count: np.ndarray, total: np.ndarray, squares: np.ndarray) -> np.ndarray:
+    return (total**2 - squares) / np.maximum(count - 1, 1) * (count > 1)
+
+
+def risks(answers: Answers) -> np.ndarray:
+    """The error rate among the k most confident, for each k, averaged over the orders of ties."""
+    return _selective(answers)[1]
+
+
+def aurc(answers: Answers) -> Estimate:
+    place, risk = _selective(answers)
+    size = len(risk)
+    k = np.arange(1, size + 1)
+    # An example moves the risk at every k from its own place onward.
+    reach, expected = (np.cumsum(each[::-1])[::-1][place] for each in (1 / k, risk / k))
+    return jackknifed(risk.mean(), (expected - ~answers.correct * reach) / size, 2 / size**2)
+
+
+def _selective(answers: Answers) -> tuple[np.ndarray, np.ndarray]:
+    """Each example's place by falling confidence, and the risk at each place."""
+    _, tie, count = np.unique(-answers.softmax.confidence, return_inverse=True, return_counts=True)
+    errors = np.repeat(np.bincount(tie, ~answers.correct) / count, count)
+    place = (np.cumsum(count) - 1 - count // 2)[tie]
+    return place, np.cumsum(errors) / np.arange(1, len(errors) + 1)
+
+
+def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
+    """The temperature within TEMPERATURE_BOUNDS that minimises NLL."""
+    return _search(Answers(logits, labels), np.ones(len(labels), dtype=bool), 1.0)
+
+
+def cross_fit_temperature(answers: Answers, groups: np.ndarray | None) -> np.ndarray | None:
+    """For each example, a temperature fitted on the other folds. A group stays in one fold."""
+    units = np.arange(len(answers.labels)) if groups is None else groups
+    if units.max() == 0:
+        return None
+    folds = (np.random.default_rng(0).permutation(units.max() + 1) % FOLDS)[units]
+    temperatures, last = np.empty(len(folds)), 1.0
+    for fold in np.unique(folds):
+        temperatures[folds == fold] = last = _search(answers, folds != fold, last)
+    return temperatures
+
+
+def at_bound(temperature: float | np.ndarray) -> bool:
+    return bool(np.isin(temperature, TEMPERATURE_BOUNDS).any())
+
+
+def _search(answers: Answers, fitted: np.ndarray, start: float) -> float:
+    """Newton's method on ln T inside a shrinking bracket.
+
+    NLL is convex in 1/T, so this takes about five passes over the logits where a search without
+    derivatives takes twenty.
+    """
+    coldest, hottest = TEMPERATURE_BOUNDS
+    if answers.correct[fitted].all():  # NLL falls for ever as the model grows surer
+        return coldest
+    low, high, temperature = 0.0, math.inf, start
+    for _ in range(100):
+        slope, curvature = _derivatives(answers, fitted, temperature)
+        if slope == 0:
+            break
+        low, high = (temperature, high) if slope > 0 else (low, temperature)
+        step = slope / max(curvature, abs(slope) / 1.5)
+        proposal = min(max(temperature * math.exp(step), coldest), hottest)
+        if abs(math.log(proposal / temperature)) < 1e-5:
+            return proposal
+        temperature = proposal if low < proposal < high else math.sqrt(low * high)
+    return temperature
+
+
+def _derivatives(answers: Answers, fitted: np.ndarray, temperature: float) -> tuple[float, float]:
+    """The summed NLL's first two derivatives in a factor on the scaled logits, at 1."""
+    slope = curvature = 0.0
+    for rows, block in answers.shifted():
+        block /= temperature
+        weights = np.exp(block)
+        total = np.einsum("ij->i", weights)
+        weights *= block
+        mean = np.einsum("ij->i", weights) / total
+        variance = np.einsum("ij,ij->i", weights, block) / total - mean**2
+        slope += (mean - block[np.arange(len(block)), answers.labels[rows]]) @ fitted[rows]
+        curvature += variance @ fitted[rows]
+    return float(slope), float(curvature)

@@ -1,0 +1,55 @@
+"""A measurement of one model, with what its interval needs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """`influence[i]` is example i's share of the sampling error. The shares sum to zero.
+
+    For a mean it is `(x[i] - mean) / N`; for anything else it comes from leaving example i out.
+    Shares subtract between arms and add within groups, so one interval serves every metric.
+    """
+
+    value: float | None  # None: undefined
+    influence: np.ndarray | None = None  # None: no sound interval
+    floor: float = 0.0  # the variance of two disagreements that the test set happened to miss
+    # For losses, which have no fixed step: the change in value if example i were a mistake.
+    stakes: np.ndarray | None = None
+    groups: np.ndarray | None = None  # each example's group, numbered from 0
+
+
+Estimates = dict[str, Estimate]
+UNDEFINED = Estimate(None)
+
+
+def mean_of(scores: np.ndarray, counted: np.ndarray | None = None) -> Estimate:
+    """The mean of `scores`, over the rows marked in `counted` if that is given."""
+    kept = scores if counted is None else scores[counted]
+    if not len(kept):
+        return UNDEFINED
+    mean = float(kept.mean())
+    influence = (scores - mean) / len(kept)
+    return Estimate(mean, influence if counted is None else np.where(counted, influence, 0.0))
+
+
+def rate_of(hits: np.ndarray, counted: np.ndarray | None = None) -> Estimate:
+    size = len(hits) if counted is None else int(counted.sum())
+    return replace(mean_of(hits, counted), floor=2 / size**2) if size else UNDEFINED
+
+
+def jackknifed(value: float, changes: np.ndarray, floor: float = 0.0) -> Estimate:
+    """`changes[i]` is what leaving example i out adds to `value`."""
+    size = len(changes)
+    return Estimate(float(value), (changes.mean() - changes) * ((size - 1) / size), floor)
+
+
+def group_codes(groups: np.ndarray | None) -> np.ndarray | None:
+    return None if groups is None else np.unique(groups, return_inverse=True)[1]
+
+
+def in_groups(estimates: Mapping[str, Estimate], codes: np.ndarray | None) -> Estimates:
+    return {name: replace(estimate, groups=codes) for name, estimate in estimates.items()}

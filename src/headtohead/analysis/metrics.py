@@ -1,0 +1,144 @@
+"""The registry of metrics. A new metric on logits is one function and one line here."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from headtohead.analysis import calibration, detection, retrieval, task
+from headtohead.analysis.answers import Answers
+from headtohead.analysis.estimate import Estimate
+from headtohead.analysis.records import ArmRecord, Outputs
+from headtohead.analysis.vectors import all_finite
+from headtohead.errors import InputError, unknown
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    label: str
+    higher_is_better: bool | None  # None: it describes a model, and ranks none
+    unit: str  # rate, nats, degrees or number
+    family: str
+    measure: Callable[[Answers], Estimate] | None = None  # set where logits and labels suffice
+    decides: bool = False  # set only once scripts/coverage.py shows that its interval covers
+    tolerance: float = 0.01
+    scaled: bool = False  # measured after temperature scaling
+
+    @property
+    def needs_features(self) -> bool:
+        return self.family == "embeddings"
+
+    def score(self, outputs: Outputs) -> float | None:
+        """A deciding metric's value for selection. A temperature is fitted on `outputs` itself."""
+        if not len(outputs.labels) or not all_finite(outputs.logits):
+            return None
+        if self.measure is not None:
+            logits, labels = outputs.logits, outputs.labels
+            temperature = calibration.fit_temperature(logits, labels) if self.scaled else 1.0
+            return self.measure(Answers(logits, labels, temperature)).value
+        if outputs.features is None:
+            return None
+        found = retrieval.retrieve(outputs.features, outputs.labels, ArmRecord.eps)
+        return retrieval.selection_score(found, self.name, len(outputs.labels))
+
+
+_BY_LABEL = [
+    Metric("accuracy", "Accuracy", True, "rate", "task", task.accuracy, decides=True),
+    Metric("top5_accuracy", "Top-5 accuracy", True, "rate", "task", task.top5_accuracy, True),
+    Metric(
+        "balanced_accuracy", "Balanced accuracy", True, "rate", "task", task.balanced_accuracy, True
+    ),
+    Metric("macro_f1", "Macro-F1", True, "rate", "task", task.macro_f1, decides=True),
+    Metric("many_shot_accuracy", "Many-shot accuracy", True, "rate", "task"),
+    Metric("medium_shot_accuracy", "Medium-shot accuracy", True, "rate", "task"),
+    Metric("few_shot_accuracy", "Few-shot accuracy", True, "rate", "task"),
+]
+_BY_PROBABILITY = [
+    Metric("nll", "NLL", False, "nats", "task", task.nll, decides=True),
+    Metric("brier", "Brier score", False, "number", "task", task.brier, decides=True),
+    Metric("ece", "ECE", False, "rate", "calibration", calibration.ece),
+    Metric("ece_floor", "ECE noise floor", None, "rate", "calibration", calibration.ece_floor),
+    Metric(
+        "ece_equal_mass", "Equal-mass ECE", False, "rate", "calibration", calibration.ece_equal_mass
+    ),
+    Metric(
+        "ece_classwise", "Classwise ECE", False, "rate", "calibration", calibration.ece_classwise
+    ),
+    Metric(
+        "debiased_error",
+        "Debiased squared error",
+        False,
+        "number",
+        "calibration",
+        calibration.debiased_error,
+        decides=True,
+        tolerance=0.0001,  # a calibration gap of one point, squared
+    ),
+    Metric("aurc", "AURC", False, "rate", "calibration", calibration.aurc, decides=True),
+]
+_SCALED = [
+    replace(
+        raw,
+        name=f"{raw.name}_scaled",
+        label=f"{raw.label}, scaled",
+        family="calibration",
+        scaled=True,
+    )
+    for raw in _BY_PROBABILITY
+]
+_OTHERS = [
+    Metric("temperature", "Temperature", None, "number", "calibration"),
+    Metric("feature_norm", "Mean feature norm", None, "number", "norms"),
+    Metric("norm_error_auroc", "AUROC of the norm for errors", None, "number", "norms"),
+    Metric("normalised_accuracy_change", "Accuracy change at equal norms", None, "rate", "norms"),
+    Metric("normalised_nll_change", "NLL change at equal norms", None, "nats", "norms"),
+    Metric("weight_norm_correlation", "Weight norm against class size", None, "number", "norms"),
+    Metric("min_weight_angle", "Smallest angle between classes", None, "degrees", "geometry"),
+    Metric("mean_weight_angle", "Mean angle between classes", None, "degrees", "geometry"),
+    Metric("own_angle", "Angle to own class", None, "degrees", "geometry"),
+    Metric("nearest_angle", "Angle to nearest other class", None, "degrees", "geometry"),
+    Metric("nc1", "NC1 (within-class spread)", None, "number", "geometry"),
+    Metric("nc2", "NC2 (distance from a simplex)", None, "number", "geometry"),
+    Metric("nc3", "NC3 (weights against means)", None, "number", "geometry"),
+    Metric("nc4", "NC4 (head against nearest mean)", None, "rate", "geometry"),
+    Metric("recall_at_1", "Recall@1", True, "rate", "embeddings", decides=True),
+    Metric("r_precision", "R-precision", True, "rate", "embeddings", decides=True),
+    Metric("map_at_r", "MAP@R", True, "rate", "embeddings", decides=True),
+    Metric("queries_without_direction", "Queries with no direction", None, "number", "embeddings"),
+    Metric("queries_without_classmate", "Queries with no classmate", None, "number", "embeddings"),
+    Metric("verification_auroc", "Verification AUROC", True, "number", "embeddings"),
+    Metric("true_accept_rate", "True accepts at 1% false", True, "rate", "embeddings"),
+    Metric("nmi", "NMI of k-means", True, "number", "embeddings"),
+    Metric("episode_1shot_accuracy", "One-shot accuracy", True, "rate", "embeddings"),
+    Metric("episode_5shot_accuracy", "Five-shot accuracy", True, "rate", "embeddings"),
+    Metric("episode_accuracy", "Episode accuracy", True, "rate", "embeddings"),
+    *(
+        Metric(f"auroc_{name}", f"AUROC by {label}", True, "number", "shift")
+        for name, label in detection.SCORES.items()
+    ),
+    *(
+        Metric(f"accepted_{name}", f"Unseen accepted by {label}", False, "rate", "shift")
+        for name, label in detection.SCORES.items()
+    ),
+]
+METRICS = {metric.name: metric for metric in (*_BY_LABEL, *_BY_PROBABILITY, *_SCALED, *_OTHERS)}
+DECIDING = tuple(name for name, metric in METRICS.items() if metric.decides)
+
+
+def deciding_metric(name: str) -> Metric:
+    """The metric called `name`, if it may select and decide."""
+    metric = METRICS.get(name) if isinstance(name, str) else None
+    if metric is None:
+        raise unknown("metric", name, DECIDING)
+    if name.startswith("ece"):
+        raise InputError(
+            f"metric={name} cannot decide: binned ECE is biased, by an amount that depends on the "
+            "model and the test size, so an interval on its difference misses the truth too often. "
+            "It is still reported, beside its noise floor. To decide on calibration use nll, brier "
+            "or debiased_error, or nll_scaled, brier_scaled or debiased_error_scaled."
+        )
+    if not metric.decides:
+        raise InputError(
+            f"metric={name} is reported but cannot decide: no simulation has shown that an "
+            f"interval on its difference covers the truth. Use one of: {', '.join(DECIDING)}."
+        )
+    return metric

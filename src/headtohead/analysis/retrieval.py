@@ -1,0 +1,154 @@
+"""Retrieval by cosine, with each query left out of its own gallery."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from headtohead.analysis.estimate import UNDEFINED, Estimate, Estimates, jackknifed
+from headtohead.analysis.vectors import directions, row_blocks, sample_rows
+
+NAMES = ("recall_at_1", "r_precision", "map_at_r")
+# Beyond this many query-gallery pairs the queries are sampled. The gallery always stays whole.
+PAIRS = 25_000_000
+DECIDING_PAIRS = 2_500_000_000
+FEWEST_QUERIES = 2_000
+
+
+@dataclass(frozen=True)
+class Scores:
+    """One metric on a block of queries, and what removing one gallery item would make of it."""
+
+    whole: np.ndarray  # [Q]
+    without_rank: np.ndarray  # [Q, K]: without the item at each of the first K ranks
+    without_far_classmate: np.ndarray  # [Q]: without a classmate that lies beyond them
+
+
+def query_limit(size: int, pairs: int = PAIRS) -> int:
+    return max(FEWEST_QUERIES, pairs // max(size, 1))
+
+
+def retrieve(features: np.ndarray, labels: np.ndarray, eps: float, pairs: int = PAIRS) -> Estimates:
+    """Recall@1, R-precision and MAP@R, and the counts of examples that can be no query.
+
+    Queries share a gallery, so they are not independent. Each example's influence comes from
+    removing it on both sides, as a query and from every other query's ranking.
+    """
+    units, directed = directions(features, eps)
+    usable = directed & (labels >= 0)
+    sizes = np.bincount(labels[usable], minlength=max(labels.max(), 0) + 1)
+    classmates = np.where(usable, sizes[labels] - 1, 0)
+    lost = int((~directed & (labels >= 0)).sum())
+    counts = {
+        "queries_without_direction": Estimate(lost),
+        "queries_without_classmate": Estimate(int((usable & (classmates == 0)).sum())),
+    }
+    candidates = sample_rows(np.arange(len(labels)), query_limit(len(labels), pairs))
+    queries = candidates[classmates[candidates] > 0]
+    if not len(queries):
+        return dict.fromkeys(NAMES, UNDEFINED) | counts
+    queries = queries[np.argsort(classmates[queries], kind="stable")]  # like depths share a block
+    scores, effects = _scan(units, labels, usable, classmates, queries)
+    asked = np.isin(np.arange(len(labels)), queries)
+    # Leaving out vectors with no direction can flatter a mean by as much as their share.
+    floor = 2 / len(queries) ** 2 + (lost / (lost + usable.sum())) ** 2
+    found = {}
+    for name, score, effect in zip(NAMES, scores, effects, strict=True):
+        value = score.sum() / len(queries)
+        changes = (effect + asked * (value - score)) / np.maximum(len(queries) - asked, 1)
+        found[name] = jackknifed(value, changes, floor)
+    return found | counts
+
+
+def _scan(
+    units: np.ndarray,
+    labels: np.ndarray,
+    usable: np.ndarray,
+    classmates: np.ndarray,
+    queries: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """[3, N] each: an example's score as a query, and what its removal adds to all the others'."""
+    size = len(labels)
+    # Shuffled, so that ties favour no class where the rows are sorted by class.
+    gallery = np.random.default_rng(0).permutation(np.flatnonzero(usable))
+    column = np.empty(size, dtype=np.int64)
+    column[gallery] = np.arange(len(gallery))
+    opposite = units[gallery]
+    np.negative(opposite, out=opposite)
+    scores, effects, far = np.zeros((3, len(NAMES), size))
+    for rows in row_blocks(len(queries), size, cells=max(2**21, 32 * size)):
+        asked = queries[rows]
+        distances = units[asked] @ opposite.T
+        distances[np.arange(len(asked)), column[asked]] = np.inf
+        ranked = gallery[_nearest(distances, classmates[asked].max() + 1)]
+        hits = (labels[ranked] == labels[asked, None]) & (ranked != asked[:, None])
+        for index, metric in enumerate((_recall_at_1, _r_precision, _map_at_r)):
+            found = metric(hits, classmates[asked])
+            depth = found.without_rank.shape[1]
+            scores[index, asked] = found.whole
+            far[index, asked] = found.without_far_classmate - found.whole
+            change = found.without_rank - found.whole[:, None]
+            change -= hits[:, :depth] * far[index, asked, None]  # added to whole classes below
+            effects[index] += np.bincount(ranked[:, :depth].ravel(), change.ravel(), size)
+    for effect, each in zip(effects, far, strict=True):
+        effect[usable] += np.bincount(labels[usable], each[usable])[labels[usable]] - each[usable]
+    return scores, effects
+
+
+def _nearest(distances: np.ndarray, depth: int) -> np.ndarray:
+    if 3 * depth > distances.shape[1]:
+        return np.argsort(distances, axis=1)[:, :depth]
+    near = np.argpartition(distances, depth - 1, axis=1)[:, :depth]
+    order = np.argsort(np.take_along_axis(distances, near, axis=1), axis=1)
+    return np.take_along_axis(near, order, axis=1)
+
+
+def _recall_at_1(hits: np.ndarray, r: np.ndarray) -> Scores:
+    whole = hits[:, 0].astype(np.float64)
+    second = hits[:, 1] | (hits[:, 0] & (r == 1))
+    return Scores(whole, second[:, None].astype(np.float64), whole)
+
+
+def _r_precision(hits: np.ndarray, r: np.ndarray) -> Scores:
+    return _within_r(hits, r, hits, hits, hits)
+
+
+def _map_at_r(hits: np.ndarray, r: np.ndarray) -> Scores:
+    rank = np.arange(1, hits.shape[1] + 1)
+    found, moved_up = np.cumsum(hits, axis=1) * hits, np.maximum(rank - 1, 1)
+    return _within_r(hits, r, found / rank, found / moved_up, (found - hits) / moved_up)
+
+
+def _within_r(
+    hits: np.ndarray,
+    r: np.ndarray,
+    gain: np.ndarray,
+    gain_after_miss: np.ndarray,
+    gain_after_hit: np.ndarray,
+) -> Scores:
+    """A sum of gains over the first R ranks, divided by R.
+
+    Removing an item moves the later ones up a rank, which changes their gains; removing a
+    classmate also makes R one smaller. A query that loses its only classmate keeps its score.
+    """
+    each, fewer = np.arange(len(r)), np.maximum(r - 1, 1)
+    upto = np.cumsum(gain, axis=1, dtype=np.float64)
+    before = upto - gain
+    after_miss, after_hit = (np.cumsum(g, axis=1) for g in (gain_after_miss, gain_after_hit))
+    whole = upto[each, r - 1] / r
+    far = np.where(r > 1, before[each, r - 1] / fewer, whole)
+    without_miss = (before + after_miss[each, r, None] - after_miss) / r[:, None]
+    without_hit = (before + after_hit[each, r - 1, None] - after_hit) / fewer[:, None]
+    inside = np.arange(hits.shape[1]) < r[:, None]
+    without = np.where(
+        hits,
+        np.where(inside & (r > 1)[:, None], without_hit, far[:, None]),
+        np.where(inside, without_miss, whole[:, None]),
+    )
+    return Scores(whole, without, far)
+
+
+def selection_score(found: Estimates, name: str, size: int) -> float | None:
+    """For tuning, a query with no direction is a miss: losing vectors must not win a trial."""
+    estimate: Estimate = found[name]
+    lost = found["queries_without_direction"].value or 0
+    return None if estimate.value is None else estimate.value * (1 - lost / size)

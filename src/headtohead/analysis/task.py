@@ -1,0 +1,108 @@
+"""How often a model is right, overall and by class, and its losses."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from headtohead.analysis.answers import Answers
+from headtohead.analysis.estimate import (
+    UNDEFINED,
+    Estimate,
+    Estimates,
+    jackknifed,
+    mean_of,
+    rate_of,
+)
+from headtohead.analysis.vectors import row_blocks
+
+TOP = 5
+
+
+def accuracy(answers: Answers) -> Estimate:
+    return rate_of(answers.correct)
+
+
+def top5_accuracy(answers: Answers) -> Estimate:
+    """Ties go to the earlier class, as they do for the top answer."""
+    ahead = np.empty(len(answers.labels), dtype=np.int64)
+    for rows in row_blocks(*answers.logits.shape):
+        block, labels = answers.logits[rows], answers.labels[rows, None]
+        true = np.take_along_axis(block, labels, axis=1)
+        earlier = np.arange(answers.class_count) < labels
+        ahead[rows] = ((block > true) | ((block == true) & earlier)).sum(axis=1)
+    return rate_of(ahead < TOP)
+
+
+def class_floor(support: np.ndarray) -> float:
+    """The variance floor of a mean over classes with these test counts."""
+    return float(2 * (1.0 / support**2).sum() / len(support) ** 2)
+
+
+def balanced_accuracy(answers: Answers, among: np.ndarray | None = None) -> Estimate:
+    """Mean recall over the classes that have test examples, or over those marked in `among`."""
+    support, labels = answers.support, answers.labels
+    counted = support > 0 if among is None else (support > 0) & among
+    if not counted.any():
+        return UNDEFINED
+    recall = _hits(answers) / np.maximum(support, 1)
+    # n_c (n_c - 1) makes each class's variance unbiased, which matters for a rare class.
+    weight = counted / (counted.sum() * np.sqrt(np.maximum(support * (support - 1), 1)))
+    influence = (answers.correct - recall[labels]) * weight[labels]
+    return Estimate(float(recall[counted].mean()), influence, class_floor(support[counted]))
+
+
+def macro_f1(answers: Answers) -> Estimate:
+    """Mean F1 over the classes that occur or are predicted."""
+    hits, mentions = _hits(answers), answers.support + _predictions(answers)
+    f1 = 2 * hits / np.maximum(mentions, 1)
+    without_hit = np.where(mentions > 2, 2 * (hits - 1) / np.maximum(mentions - 2, 1) - f1, 0)
+    without_miss = 2 * hits / np.maximum(mentions - 1, 1) - f1
+    changes = np.where(
+        answers.correct,
+        without_hit[answers.labels],
+        without_miss[answers.labels] + without_miss[answers.predicted],
+    )
+    count = np.count_nonzero(mentions)
+    floor = class_floor(answers.support[answers.support > 0])
+    return jackknifed(f1.sum() / count, changes / count, floor)
+
+
+def nll(answers: Answers) -> Estimate:
+    return _loss(answers.softmax.nll, answers.softmax.rival_nll)
+
+
+def brier(answers: Answers) -> Estimate:
+    """The squared error summed over classes, from 0 to 2, also for two classes."""
+    return _loss(answers.softmax.brier, answers.softmax.rival_brier)
+
+
+def shot_accuracies(answers: Answers, train_counts: np.ndarray) -> Estimates:
+    groups = {
+        "many_shot_accuracy": train_counts > 100,
+        "medium_shot_accuracy": (train_counts >= 20) & (train_counts <= 100),
+        "few_shot_accuracy": train_counts < 20,
+    }
+    return {name: balanced_accuracy(answers, among) for name, among in groups.items()}
+
+
+def per_class(answers: Answers) -> dict[str, np.ndarray]:
+    """Recall, precision and F1 by class, with NaN where one is undefined."""
+    hits, predictions = _hits(answers), _predictions(answers)
+    with np.errstate(invalid="ignore"):
+        return {
+            "recall": hits / answers.support,
+            "precision": hits / predictions,
+            "f1": 2 * hits / (answers.support + predictions),
+        }
+
+
+def _loss(losses: np.ndarray, rival_losses: np.ndarray) -> Estimate:
+    return replace(mean_of(losses), stakes=(rival_losses - losses) / len(losses))
+
+
+def _hits(answers: Answers) -> np.ndarray:
+    return np.bincount(answers.labels[answers.correct], minlength=answers.class_count)
+
+
+def _predictions(answers: Answers) -> np.ndarray:
+    return np.bincount(answers.predicted, minlength=answers.class_count)

@@ -1,0 +1,43 @@
+"""Norms and directions in float64, a block of rows at a time."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+
+def row_blocks(rows: int, width: int, cells: int = 2**17) -> Iterator[slice]:
+    """Slices of about `cells` numbers, so that no float64 copy of a large matrix is ever made."""
+    step = max(1, cells // max(1, width))
+    return (slice(start, start + step) for start in range(0, rows, step))
+
+
+def all_finite(matrix: np.ndarray) -> bool:
+    return not matrix.size or bool(np.isfinite(matrix.min()) and np.isfinite(matrix.max()))
+
+
+def norms_of(vectors: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64))
+
+
+def has_direction(norms: np.ndarray, eps: float) -> np.ndarray:
+    return np.isfinite(norms) & (norms >= eps) & (norms > 0)
+
+
+def directions(vectors: np.ndarray, eps: float) -> tuple[np.ndarray, np.ndarray]:
+    """Unit vectors, with zeros where there is no direction, and which rows have one."""
+    norms = norms_of(vectors)
+    directed = has_direction(norms, eps)
+    units = vectors / np.where(directed, norms, 1.0)[:, None]
+    units[~directed] = 0
+    return units, directed
+
+
+def degrees(cosines: np.ndarray) -> np.ndarray:
+    return np.degrees(np.arccos(np.clip(cosines, -1, 1)))
+
+
+def sample_rows(rows: np.ndarray, limit: int) -> np.ndarray:
+    """All of `rows`, or a seeded sample of them that is the same for every arm and seed."""
+    if len(rows) <= limit:
+        return rows
+    return np.sort(np.random.default_rng(0).choice(rows, limit, replace=False))

@@ -15,6 +15,10 @@ class Images(Protocol):
     def digests(self) -> np.ndarray:
         """uint8 [N, 16]: each image's content hash, the same wherever the image lies."""
 
+    @property
+    def shapes(self) -> np.ndarray:
+        """int [N, 3]: each image's own (channels, height, width); one channel if it is grey."""
+
     def __len__(self) -> int: ...
 
     def take(self, rows: np.ndarray) -> "Images": ...
@@ -66,5 +70,8 @@ class Dataset:
     # Hashes of content, labels, groups and order; never of paths.
     tuning_fingerprint: str  # classes, shape, training and validation
     fingerprint: str  # those, the test set and the extra sets
-    notes: list[str] = field(default_factory=list)  # what was read, ignored and taken for validation
+    notes: list[str] = field(
+        default_factory=list
+    )  # what was read, ignored and taken for validation
     warnings: list[str] = field(default_factory=list)
+    feature_names: tuple[str, ...] | None = None  # where each feature was a column of a table

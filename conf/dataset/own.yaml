@@ -1,0 +1,2 @@
+# Your own data: headtohead compare data=PATH
+name: own

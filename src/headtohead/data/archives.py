@@ -1,0 +1,128 @@
+"""Vectors and their labels in an .npz file."""
+
+from pathlib import Path
+
+import numpy as np
+
+from headtohead.data.limits import check_dimensions
+from headtohead.data.npz import array_shapes, read_npz
+from headtohead.data.pool import Needs, Pool, number_splits
+from headtohead.data.problems import Problems, counted, quoted
+from headtohead.data.rows import check_names, check_vectors
+from headtohead.errors import InputError, unknown
+from headtohead.spec.data import DataSpec
+
+_NAMES = {
+    "features": ("features", "embeddings", "vectors", "x"),
+    "labels": ("labels", "label", "targets", "y"),
+    "split": ("split", "splits"),
+    "groups": ("groups", "group"),
+    "ids": ("ids", "id"),
+    "classes": ("classes", "class_names"),
+}
+_EXAMPLE = "np.savez(path, features=features, labels=labels)"
+
+
+def read_archive(path: Path, spec: DataSpec, needs: Needs) -> Pool:
+    shapes = array_shapes(path)
+    names = _find_arrays(path, shapes, spec, needs)
+    count, dimensions = _check_shapes(path, {role: shapes[name] for role, name in names.items()})
+    stored = read_npz(path, only=names.values(), as_float32=[names["features"]])
+    arrays = {role: stored[name] for role, name in names.items()}
+    features = arrays.pop("features")
+    if features.dtype != np.float32:
+        raise InputError(f"The features in {path} are {features.dtype}. Save them as real numbers.")
+    problems, rows = Problems(f"{path} (rows count from 0)"), np.arange(count)
+    labels = _labels(arrays, problems) if "labels" in arrays else np.full(count, "")
+    text = {role: _text(arrays[role]) for role in ("split", "groups", "ids") if role in arrays}
+    if needs.finite:
+        check_vectors(features, rows, problems)
+    pool = Pool(
+        features,
+        text.get("ids", rows.astype(str)),
+        labels,
+        number_splits(text["split"], rows, problems) if "split" in text and needs.labels else None,
+        text.get("groups"),
+        class_order=tuple(_text(arrays["classes"]).tolist()) if "classes" in arrays else (),
+        notes=[f"Read {counted(count, 'vector')} of {dimensions:,} dimensions from {path.name}."],
+    )
+    check_names(pool, rows, needs, problems)
+    problems.refuse()
+    if ignored := [name for name in shapes if name not in names.values()]:
+        pool.notes.append(f"Ignored the arrays {quoted(ignored)}.")
+    return pool
+
+
+def _find_arrays(
+    path: Path, shapes: dict[str, tuple[int, ...]], spec: DataSpec, needs: Needs
+) -> dict[str, str]:
+    given = {
+        "features": spec.feature_columns[0] if len(spec.feature_columns) == 1 else None,
+        "labels": spec.label_column,
+        "split": spec.split_column,
+        "groups": spec.group_column,
+        "ids": spec.id_column,
+    }
+    spelled = {name.lower(): name for name in shapes if name not in spec.ignore_columns}
+    names = {}
+    for role, usual in _NAMES.items():
+        name = given.get(role) or next((spelled[name] for name in usual if name in spelled), None)
+        if name in shapes:
+            names[role] = name
+        elif name and needs.labels:
+            raise unknown(f"array in {path}:", name, shapes)
+    for role in ("features", "labels") if needs.labels else ("features",):
+        if role not in names:
+            raise InputError(
+                f"{path} has no array named {role}; it has {quoted(shapes) or 'none'}. "
+                f"Save it with {_EXAMPLE}."
+            )
+    return names
+
+
+def _check_shapes(path: Path, shapes: dict[str, tuple[int, ...]]) -> tuple[int, int]:
+    if len(shapes["features"]) != 2 or 0 in shapes["features"]:
+        raise InputError(
+            f"The features in {path} have the shape {shapes['features']}. Save them as "
+            "[examples, dimensions], with at least one of each; images go in a folder."
+        )
+    count, dimensions = shapes["features"]
+    check_dimensions(dimensions, path)
+    for role, shape in shapes.items():
+        flat = shape[1:] in ((), (1,)) or (role == "labels" and len(shape) == 2)
+        if role not in ("features", "classes") and (shape[:1] != (count,) or not flat):
+            raise InputError(
+                f"{path} has {counted(count, 'row')} of features, but its {role} array has the "
+                f"shape {shape}. Give one value for each row."
+            )
+    return count, dimensions
+
+
+def _labels(arrays: dict[str, np.ndarray], problems: Problems) -> np.ndarray:
+    labels = arrays["labels"]
+    if labels.ndim == 2 and labels.shape[1] > 1:
+        one_hot = np.zeros(len(labels), bool)
+        if labels.dtype.kind in "biuf":
+            one_hot = ((labels == 1).sum(axis=1) == 1) & ((labels != 0).sum(axis=1) == 1)
+        fix = "Multi-label data is not supported: give each example exactly one class."
+        problems.add_rows("Not exactly one label", np.flatnonzero(~one_hot), fix)
+        problems.refuse()
+        labels = labels.argmax(axis=1)
+    if "classes" not in arrays or labels.dtype.kind not in "iu":
+        return _text(labels)
+    classes, labels = _text(arrays["classes"]), labels.ravel()
+    outside = np.flatnonzero((labels < 0) | (labels >= len(classes)))
+    fix = f"Beside an array of classes, labels must run from 0 to {len(classes) - 1}."
+    problems.add_rows("A label that names no class", outside, fix)
+    problems.refuse()
+    return classes[labels]
+
+
+def _text(values: np.ndarray) -> np.ndarray:
+    values = values.ravel()
+    if values.dtype.kind == "S":
+        return np.char.decode(values, "utf-8", "backslashreplace")
+    if values.dtype.kind == "f":
+        return np.array(["" if v != v else str(v).removesuffix(".0") for v in values], str)
+    # By way of a list, since NumPy would give every whole number room for 21 characters.
+    return values if values.dtype.kind == "U" else np.array([*map(str, values.tolist())], str)

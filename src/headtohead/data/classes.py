@@ -1,0 +1,99 @@
+"""The study's one class map, and the groups that a file-name pattern gives."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+
+from headtohead.data.limits import MAX_CLASSES
+from headtohead.data.pool import SPLIT_TITLES, TEST, TRAIN, UNUSED, VAL, Pool, distinct
+from headtohead.data.problems import Problems, counted, quoted
+from headtohead.errors import InputError, unknown
+from headtohead.spec.data import DataSpec
+
+
+def choose_classes(
+    pool: Pool, given: np.ndarray, spec: DataSpec
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The classes to train on, and those held out. Rows of neither become UNUSED in `given`."""
+    if TRAIN not in given:
+        raise InputError(
+            "The data has no training split. Add one, or give the examples without splits to "
+            "have all three drawn."
+        )
+    names, counts = np.unique(pool.labels[given == TRAIN], return_counts=True)
+    if len(names) > MAX_CLASSES:
+        raise InputError(
+            f"The data has {len(names):,} classes, and the limit is {MAX_CLASSES:,}. Check that "
+            "the labels are classes, not ids or measurements (dataset.label_column)."
+        )
+    small = names[counts < spec.min_class_size]
+    if len(small):
+        pool.notes.append(
+            f"Left out {counted(len(small), 'class')} with under {spec.min_class_size} examples: "
+            f"{quoted(small)}."
+        )
+    places = {name: place for place, name in enumerate(pool.class_order)}
+    ordered = distinct(names[counts >= spec.min_class_size])
+    ordered.sort(key=lambda name: places.get(name, len(places)))
+    held_out = _held_out(pool, ordered, spec)
+    given[np.isin(pool.labels, [*small, *held_out])] = UNUSED
+    gone = set(held_out)
+    classes = tuple(name for name in ordered if name not in gone)
+    _check(pool, given, classes)
+    return classes, held_out
+
+
+def _held_out(pool: Pool, classes: list[str], spec: DataSpec) -> tuple[str, ...]:
+    if spec.held_out:
+        every = distinct(pool.labels)
+        for name in spec.held_out:
+            if name not in every:
+                raise unknown("class in dataset.held_out:", name, every[:200])
+        return tuple(name for name in every if name in spec.held_out)
+    order = np.random.RandomState(spec.seed).permutation(len(classes))
+    return tuple(classes[place] for place in sorted(order[: spec.held_out_count]))
+
+
+def _check(pool: Pool, given: np.ndarray, classes: tuple[str, ...]) -> None:
+    problems = Problems("this data")
+    if len(classes) < 2:
+        left = f"only the class {classes[0]!r}" if classes else "no class"
+        problems.add(f"Training has {left}, and a comparison needs at least two.")
+    for split in (VAL, TEST):
+        if new := distinct(np.setdiff1d(pool.labels[given == split], classes)):
+            problems.add(
+                f"The {SPLIT_TITLES[split]} split has classes that training lacks: {quoted(new)}. "
+                "Correct the labels, add training examples, or test on them as unseen classes "
+                "with dataset.held_out=[NAME,…]."
+            )
+    if pool.groups is not None:
+        groups = [set(pool.groups[given == split].tolist()) for split in (TRAIN, VAL, TEST)]
+        for one, other in ((TRAIN, VAL), (TRAIN, TEST), (VAL, TEST)):
+            if shared := sorted(groups[one] & groups[other]):
+                problems.add(
+                    f"{counted(len(shared), 'group')} in both {SPLIT_TITLES[one]} and "
+                    f"{SPLIT_TITLES[other]}: {quoted(shared)}. Move each group into one split, "
+                    "or leave the splits out to have them drawn by group."
+                )
+    problems.refuse()
+
+
+def with_pattern_groups(pool: Pool, pattern: str | None, required: bool = True) -> Pool:
+    """`pool`, grouped by what `pattern` captures from each id, which for an image is its path."""
+    if pattern is None:
+        return pool
+    if pool.groups is not None:
+        raise InputError("The data has groups of its own. Leave dataset.group_pattern out.")
+    search = re.compile(pattern).search
+    # The file's name comes first, so that ^ can mean its start.
+    found = [search(name.rpartition("/")[2]) or search(name) for name in pool.ids.tolist()]
+    groups = np.array(["/".join(m.groups("")) or m.group() if m else "" for m in found])
+    if not (groups == "").any():
+        return replace(pool, groups=groups)
+    if not required:
+        return pool
+    raise InputError(
+        f"dataset.group_pattern {pattern!r} finds no group in {quoted(pool.ids[groups == ''], 5)}. "
+        "It must match every file name or id, with the group in round brackets."
+    )

@@ -1,0 +1,148 @@
+"""Image folders: `<class>/…` or `<split>/<class>/…`."""
+
+import os
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from headtohead.data.image_files import scan, without_unreadable
+from headtohead.data.images import is_image_name
+from headtohead.data.pool import SPLIT_NAMES, Needs, Pool, natural_order
+from headtohead.data.problems import Problems, counted, listing, quoted, unreadable
+from headtohead.errors import InputError
+from headtohead.spec.data import DataSpec
+
+_CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"}
+Place = tuple[str, ...]  # the folders between the root and a file
+
+
+@dataclass
+class Tree:
+    images: dict[Place, list[str]] = field(default_factory=dict)
+    others: list[str] = field(default_factory=list)
+    empty: list[str] = field(default_factory=list)
+
+
+def is_clutter(name: str) -> bool:
+    return name.startswith(".") or name.lower() in _CLUTTER
+
+
+def read_folder(root: Path, spec: DataSpec, needs: Needs) -> Pool:
+    tree = Tree()
+    _walk(root, (), tree, frozenset())
+    if not tree.images:
+        holds = f" It holds {listing(tree.others)}." if tree.others else ""
+        raise InputError(
+            f"{root} holds no images.{holds} Give a folder with a subfolder of images for each "
+            "class, or the path of a table or an .npz file."
+        )
+    split_of, class_of = _lay_out(list(tree.images), spec.class_depth)
+    warnings = _drop_unplaced(root, tree, split_of, class_of) if needs.labels else []
+    if tree.empty:
+        warnings.append(f"Ignored folders that hold no images: {quoted(tree.empty)}.")
+    ids = ["/".join((*place, name)) for place, names in tree.images.items() for name in names]
+    sizes = [len(names) for names in tree.images.values()]
+    base = root.absolute()
+    files, faults = scan([f"{base}{os.sep}{name}" for name in ids], root)
+    splits = [split_of.get(place) for place in tree.images]
+    pool = Pool(
+        files,
+        np.array(ids),
+        np.repeat([class_of[place] for place in tree.images], sizes),
+        None if None in splits else np.repeat(np.array(splits, np.int8), sizes),
+        notes=_notes(root, tree, len(ids), class_of),
+        warnings=warnings,
+    )
+    problems = Problems(root)
+    pool = without_unreadable(pool, faults, spec.skip_unreadable, problems)
+    problems.refuse()
+    return pool
+
+
+def _walk(folder: Path, place: Place, tree: Tree, above: frozenset[Path]) -> None:
+    real = folder.resolve()
+    if real in above:  # a link back up the tree
+        return
+    try:
+        with os.scandir(folder) as found:
+            entries = sorted((e.name, e.is_dir()) for e in found if not is_clutter(e.name))
+    except OSError as error:
+        raise unreadable(folder, error) from None
+    for name, is_folder in entries:
+        if is_folder:
+            _walk(folder / name, (*place, name), tree, above | {real})
+        elif is_image_name(name):
+            tree.images.setdefault(place, []).append(name)
+        else:
+            tree.others.append("/".join((*place, name)))
+    if place not in tree.images and not any(is_folder for _, is_folder in entries):
+        tree.empty.append("/".join(place))
+
+
+def _lay_out(places: list[Place], depth: int | None) -> tuple[dict[Place, int], dict[Place, str]]:
+    """The split of each folder that lies in a split folder, and every folder's class."""
+    start = _wrapping_levels(places)
+    tops = {place: place[start].lower() for place in places if len(place) > start}
+    split_of = {place: SPLIT_NAMES[top] for place, top in tops.items() if top in SPLIT_NAMES}
+    # A class may be called train, as one of CIFAR-100's is. A split folder holds folders.
+    if any(len(place) > start + 1 for place in split_of) or len(split_of) == len(tops) > 1:
+        below = {place: place[start + 1 :] if place in split_of else () for place in places}
+    else:
+        split_of, below = {}, {place: place[start:] for place in places}
+        inner = {place: SPLIT_NAMES.get(place[-1].lower()) for place in places if below[place]}
+        if inner and None not in inner.values() and all(len(below[p]) > 1 for p in inner):
+            split_of = {place: SPLIT_NAMES[place[-1].lower()] for place in inner}  # <class>/<split>
+            below = {place: parts[:-1] for place, parts in below.items()}
+    depth = depth or _class_depth({parts for parts in below.values() if parts})
+    return split_of, {place: "/".join(parts[:depth]) for place, parts in below.items()}
+
+
+def _wrapping_levels(places: list[Place]) -> int:
+    """How many levels of lone folders, as unpacking an archive leaves, lie above the data."""
+    level = 0
+    while all(len(place) > level + 1 for place in places):
+        names = {place[level] for place in places}
+        if len(names) > 1 or names.pop().lower() in SPLIT_NAMES:
+            break
+        level += 1
+    return level
+
+
+def _class_depth(paths: set[Place]) -> int:
+    """As deep as every image lies, less any last levels that tell no folders apart."""
+    depth = min(map(len, paths), default=1)
+    while depth > 1 and len({p[: depth - 1] for p in paths}) == len({p[:depth] for p in paths}):
+        depth -= 1
+    return depth
+
+
+def _drop_unplaced(
+    root: Path, tree: Tree, split_of: dict[Place, int], class_of: dict[Place, str]
+) -> list[str]:
+    """Remove the images that have no class, and return the warning that says so."""
+    unplaced = [place for place in tree.images if not class_of[place]]
+    if len(unplaced) == len(tree.images):
+        raise InputError(
+            f"The images in {root} lie in no class folders. Put each class in a subfolder of its "
+            "own, or give a manifest: a table with the columns path and label."
+        )
+    count = sum(len(tree.images.pop(place)) for place in unplaced)
+    layout = "<split>/<class>/" if split_of else "<class>/"
+    folders = quoted(["/".join(place) or "." for place in unplaced], 5)
+    return [f"Ignored {counted(count, 'image')} outside {layout}, in {folders}."] if count else []
+
+
+def _notes(root: Path, tree: Tree, count: int, class_of: dict[Place, str]) -> list[str]:
+    notes = [f"Read {counted(count, 'image')} from the folder {root.absolute().name}."]
+    if nested := natural_order({name for name in class_of.values() if "/" in name}):
+        notes.append(
+            f"Nested folders name the classes, as in {nested[0]!r}. "
+            "dataset.class_depth=1 would use the top folders alone."
+        )
+    if tree.others:
+        kinds = Counter(Path(name).suffix.lower() or "no suffix" for name in tree.others)
+        shown = listing([f"{number:,} {kind}" for kind, number in kinds.most_common()])
+        notes.append(f"Ignored {counted(len(tree.others), 'other file')}: {shown}.")
+    return notes

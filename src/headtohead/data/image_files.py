@@ -1,0 +1,151 @@
+"""Images that stay on disk, each decoded once before training to prove that it can be."""
+
+import os
+import sys
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+from PIL import Image
+
+from headtohead.data import image_cache
+from headtohead.data.images import (
+    Shape,
+    UnreadableImage,
+    decode,
+    decode_with_digest,
+    fit,
+    is_grey,
+)
+from headtohead.data.pool import Pool
+from headtohead.data.problems import SHOWN, Problems, counted, listing
+from headtohead.errors import RunError
+
+Result = TypeVar("Result")
+_BLOCK = 64
+_LARGE_FILE = 20_000  # bytes; below it, threads spend their time waiting for each other
+
+
+@dataclass(frozen=True)
+class ImageFiles:
+    paths: np.ndarray  # str, absolute
+    stamps: np.ndarray  # bytes
+    digests: np.ndarray
+    shapes: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def take(self, rows: np.ndarray) -> "ImageFiles":
+        return ImageFiles(
+            self.paths[rows], self.stamps[rows], self.digests[rows], self.shapes[rows]
+        )
+
+    def open(self, row: int) -> Image.Image:
+        path = str(self.paths[row])
+        try:
+            if self.stamps[row] and self.stamps[row] == image_cache.stamp(path):
+                return decode(path)
+            image, digest = decode_with_digest(path)
+            if digest == self.digests[row].tobytes():
+                return image
+            reason = "its content changed"
+        except UnreadableImage as error:
+            reason = str(error)
+        # Going on would store the new content under the old digest.
+        raise RunError(f"{path} is not as it was at the start ({reason}). Repeat the command.")
+
+    def pixels(self, shape: Shape) -> np.ndarray:
+        entry = image_cache.entry("pixels", self.digests.tobytes() + np.array(shape).tobytes())
+        if cached := image_cache.recall(entry):
+            return cached["pixels"]
+        pixels = np.empty((len(self), *shape), np.uint8)
+        for row, one in enumerate(_for_each(lambda row: fit(self.open(row), shape), self.paths)):
+            pixels[row] = one
+        image_cache.remember(entry, {"pixels": pixels})
+        return pixels
+
+
+def scan(paths: Sequence[str], source: Path) -> tuple[ImageFiles, dict[int, str]]:
+    """The images at `paths`, and by row the reason why any of them cannot be read."""
+    files = ImageFiles(
+        np.array(paths, str),
+        np.array([image_cache.stamp(path) for path in paths], "S32"),
+        np.zeros((len(paths), 16), np.uint8),
+        np.zeros((len(paths), 3), np.int32),
+    )
+    entry = image_cache.entry("index", os.fsencode(source.absolute()))
+    new = _fill_from_cache(files, entry)
+    faults = {}
+    for row, found in zip(
+        new, _for_each(lambda i: _inspect(paths[new[i]]), files.paths[new]), strict=True
+    ):
+        if isinstance(found, str):
+            faults[int(row)] = found
+        else:
+            files.digests[row], files.shapes[row] = found
+    if len(new) > len(faults):
+        sound = files.take(np.flatnonzero((files.stamps != b"") & files.shapes.all(axis=1)))
+        image_cache.remember(
+            entry, {"stamps": sound.stamps, "digests": sound.digests, "shapes": sound.shapes}
+        )
+    return files, faults
+
+
+def without_unreadable(pool: Pool, faults: dict[int, str], skip: bool, problems: Problems) -> Pool:
+    """`pool` less its unreadable images, if the user allows that; otherwise they are problems."""
+    if not faults:
+        return pool
+    named = [f"{pool.ids[row]} ({reason})" for row, reason in faults.items()]
+    if not skip or len(faults) == len(pool):
+        problems.add(
+            f"{counted(len(named), 'image')} cannot be read: {listing(named, SHOWN)}. "
+            "Mend or remove them, or leave them out of every arm with dataset.skip_unreadable=true."
+        )
+        return pool
+    pool.warnings.append(f"Skipped {counted(len(named), 'unreadable image')}: {listing(named)}.")
+    return pool.take(np.delete(np.arange(len(pool)), list(faults)))
+
+
+def _fill_from_cache(files: ImageFiles, entry: Path) -> np.ndarray:
+    """Copy in what is known of unchanged files, and return the rows of the others."""
+    known = image_cache.recall(entry)
+    if not known:
+        return np.arange(len(files))
+    places = {stamp: place for place, stamp in enumerate(known["stamps"].tolist())}
+    place = np.array([places.get(stamp, -1) for stamp in files.stamps.tolist()], int)
+    files.digests[place >= 0] = known["digests"][place[place >= 0]]
+    files.shapes[place >= 0] = known["shapes"][place[place >= 0]]
+    return np.flatnonzero(place < 0)
+
+
+def _inspect(path: str) -> tuple[np.ndarray, Shape] | str:
+    try:
+        image, digest = decode_with_digest(path)
+    except UnreadableImage as error:
+        return str(error)
+    return np.frombuffer(digest, np.uint8), (1 if is_grey(image) else 3, image.height, image.width)
+
+
+def _for_each(work: Callable[[int], Result], paths: np.ndarray) -> Iterator[Result]:
+    """`work` on each row of `paths`, in order; in threads where the files are large."""
+    sample = [Path(path) for path in paths[:: len(paths) // 8 + 1]]
+    large = any(path.is_file() and path.stat().st_size > _LARGE_FILE for path in sample)
+    with warnings.catch_warnings(), ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as threads:
+        warnings.filterwarnings("ignore", module="PIL")  # odd metadata, and sizes under our limit
+        for start in _with_progress(range(0, len(paths), _BLOCK)):
+            rows = range(start, min(start + _BLOCK, len(paths)))
+            yield from threads.map(work, rows) if large else map(work, rows)
+
+
+def _with_progress(blocks: range) -> Iterable[int]:
+    if len(blocks) < 4 or not sys.stderr.isatty():
+        return blocks
+    from rich.console import Console
+    from rich.progress import track
+
+    return track(blocks, "Reading images", console=Console(stderr=True), transient=True)

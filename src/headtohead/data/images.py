@@ -1,0 +1,147 @@
+"""One image, from whatever a camera or scanner wrote to the pixels that an encoder sees."""
+
+import functools
+import hashlib
+import importlib.util
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from headtohead.data.limits import MAX_PIXELS
+
+Shape = tuple[int, int, int]
+
+_SUFFIXES = "avif bmp dib gif heic heif j2k jfif jp2 jpe jpeg jpg mpo pbm pgm png pnm ppm tga tif tiff webp"  # fmt: skip # noqa: E501
+SUFFIXES = frozenset(f".{suffix}" for suffix in _SUFFIXES.split())
+# Pillow would otherwise try every format it knows on a misnamed file, and EPS runs a program.
+_FORMATS = ("JPEG", "PNG", "BMP", "DIB", "GIF", "TIFF", "PPM", "WEBP", "AVIF", "JPEG2000", "HEIF")
+# Decoders of these differ in the last bit between machines, so the file's bytes are hashed.
+_LOSSY = ("JPEG", "MPO", "WEBP", "AVIF", "JPEG2000", "HEIF")
+
+
+class UnreadableImage(ValueError):
+    """The message says why, in a few words."""
+
+
+def is_image_name(name: str) -> bool:
+    return name[name.rfind(".") :].lower() in SUFFIXES
+
+
+def decode(path: str) -> Image.Image:
+    """The first frame of an image file: upright, 8-bit, mode L or RGB, on white."""
+    return _decode(path)[0]
+
+
+def decode_with_digest(path: str) -> tuple[Image.Image, bytes]:
+    image, lossy = _decode(path)
+    if lossy:
+        return image, hashlib.sha256(Path(path).read_bytes()).digest()[:16]
+    return image, _digest((len(image.getbands()), image.height, image.width), image.tobytes())
+
+
+def _decode(path: str) -> tuple[Image.Image, bool]:
+    too_large = UnreadableImage(f"over the limit of {MAX_PIXELS:,} pixels")
+    try:
+        with Image.open(path, formats=_formats()) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise too_large
+            image.load()
+            return standardise(image), image.format in _LOSSY
+    except Image.DecompressionBombError:
+        raise too_large from None
+    except UnidentifiedImageError:
+        if path.lower().endswith((".heic", ".heif")) and "HEIF" not in _formats():
+            raise UnreadableImage("HEIC needs `pip install pillow-heif`") from None
+        raise UnreadableImage("empty, or not an image") from None
+    except Exception as error:  # a damaged file can make a decoder raise anything
+        raise UnreadableImage(getattr(error, "strerror", None) or str(error)) from None
+
+
+@functools.cache
+def _formats() -> tuple[str, ...]:
+    Image.init()
+    if importlib.util.find_spec("pillow_heif"):
+        importlib.import_module("pillow_heif").register_heif_opener()
+    return tuple(name for name in (*_FORMATS, "TGA") if name in Image.OPEN)
+
+
+def standardise(image: Image.Image) -> Image.Image:
+    """A copy of `image` that is upright, 8-bit, and of mode L or RGB."""
+    image = ImageOps.exif_transpose(image)
+    if image.mode.startswith(("I", "F")):
+        return _to_eight_bits(image)
+    mode = "L" if image.mode in ("1", "L", "LA", "La") else "RGB"
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == mode else image.convert(mode)
+
+
+def _to_eight_bits(image: Image.Image) -> Image.Image:
+    # Pillow's own conversion clips at 255, which turns a 16-bit scan white.
+    values = np.asarray(image)
+    white = 1 if image.mode == "F" else 65535
+    if not (values.min() >= 0 and values.max() <= white):
+        raise UnreadableImage(f"values outside 0 to {white}; save it with 8 or 16 bits")
+    return Image.fromarray(np.rint(values * np.float32(255 / white)).astype(np.uint8))
+
+
+def is_grey(image: Image.Image) -> bool:
+    if image.mode == "L":
+        return True
+    red, green, blue = (band.tobytes() for band in image.split())
+    return red == green == blue
+
+
+def fit(image: Image.Image, shape: Shape) -> np.ndarray:
+    """uint8 [C, H, W]: the largest central part of `image` with that aspect, resized."""
+    channels, height, width = shape
+    mode = "L" if channels == 1 else "RGB"
+    if image.mode != mode:
+        image = image.convert(mode)
+    if image.size != (width, height):
+        image = ImageOps.fit(image, (width, height), Image.Resampling.BILINEAR)
+    return np.asarray(image).reshape(height, width, channels).transpose(2, 0, 1).copy()
+
+
+def _digest(shape: tuple[int, ...], interleaved: bytes) -> bytes:
+    state = hashlib.sha256(repr(shape).encode())
+    state.update(interleaved)
+    return state.digest()[:16]
+
+
+def digest_array(digests: list[bytes]) -> np.ndarray:
+    return np.frombuffer(b"".join(digests), np.uint8).reshape(-1, 16)
+
+
+@dataclass(frozen=True)
+class ImagesInMemory:
+    array: np.ndarray  # uint8 [N, C, H, W]
+
+    @functools.cached_property
+    def digests(self) -> np.ndarray:
+        interleaved = self.array.transpose(0, 2, 3, 1)
+        return digest_array([_digest(self.array.shape[1:], one.tobytes()) for one in interleaved])
+
+    @property
+    def shapes(self) -> np.ndarray:
+        return np.broadcast_to(self.array.shape[1:], (len(self), 3))
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+    def take(self, rows: np.ndarray) -> "ImagesInMemory":
+        return ImagesInMemory(self.array[rows])
+
+    def open(self, row: int) -> Image.Image:
+        one = self.array[row]
+        return Image.fromarray(one[0] if len(one) == 1 else one.transpose(1, 2, 0))
+
+    def pixels(self, shape: Shape) -> np.ndarray:
+        if tuple(shape) == self.array.shape[1:]:
+            return self.array.copy()
+        fitted = np.empty((len(self), *shape), np.uint8)
+        for row in range(len(self)):
+            fitted[row] = fit(self.open(row), shape)
+        return fitted

@@ -1,0 +1,93 @@
+"""A source as it was read, before classes are numbered and splits are drawn."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from headtohead.data.examples import Examples, Images
+from headtohead.data.problems import Problems, quoted
+
+TRAIN, VAL, TEST, UNUSED = 0, 1, 2, -1
+SPLIT_TITLES = ("training", "validation", "test")
+SPLIT_NAMES = {
+    **dict.fromkeys(("train", "training"), TRAIN),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), VAL),
+    **dict.fromkeys(("test", "testing"), TEST),
+}
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What the caller requires of a source."""
+
+    labels: bool = True
+    finite: bool = True
+    feature_names: tuple[str, ...] | None = None  # the table columns to read, in this order
+
+
+@dataclass(frozen=True)
+class Pool:
+    inputs: np.ndarray | Images
+    ids: np.ndarray  # str
+    labels: np.ndarray  # str; empty where an example has none
+    splits: np.ndarray | None = None  # TRAIN, VAL or TEST
+    groups: np.ndarray | None = None  # str
+    class_order: tuple[str, ...] = ()  # where the source has an order of its own
+    feature_names: tuple[str, ...] | None = None
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def take(self, rows: np.ndarray) -> "Pool":
+        inputs = self.inputs
+        return replace(
+            self,
+            inputs=inputs[rows] if isinstance(inputs, np.ndarray) else inputs.take(rows),
+            ids=self.ids[rows],
+            labels=self.labels[rows],
+            splits=None if self.splits is None else self.splits[rows],
+            groups=None if self.groups is None else self.groups[rows],
+        )
+
+    def examples(self, rows: np.ndarray, classes: tuple[str, ...]) -> Examples:
+        part = self.take(rows)
+        return Examples(part.inputs, number_labels(part.labels, classes), part.ids, part.groups)
+
+
+def natural_order(names: Iterable[str]) -> list[str]:
+    """Sorted with 2 before 10."""
+
+    def key(name: str) -> tuple[list[object], str]:
+        parts = re.split(r"([0-9]{1,30})", name)
+        return [int(part) if i % 2 else part for i, part in enumerate(parts)], name
+
+    return sorted(names, key=key)
+
+
+def distinct(names: np.ndarray) -> list[str]:
+    return natural_order(set(names.tolist()))
+
+
+def number_labels(labels: np.ndarray, classes: tuple[str, ...]) -> np.ndarray:
+    """Each label's place among `classes`, or -1."""
+    places = {name: place for place, name in enumerate(classes)}
+    return np.array([places.get(label, -1) for label in labels.tolist()], dtype=np.int64)
+
+
+def number_splits(
+    names: np.ndarray, rows: np.ndarray, problems: Problems, unit: str = "row"
+) -> np.ndarray:
+    """TRAIN, VAL or TEST for each of a source's split names."""
+    spellings, which = np.unique(names, return_inverse=True)
+    known = np.array([SPLIT_NAMES.get(name.strip().lower(), UNUSED) for name in spellings], np.int8)
+    problems.add_rows(
+        f"An unknown split ({quoted(spellings[known == UNUSED], 5)})",
+        rows[known[which] == UNUSED],
+        "Give every row train, val or test, or leave the splits out to have them drawn.",
+        unit,
+    )
+    return known[which]

@@ -1,0 +1,62 @@
+"""Faults in an input, gathered so that one message names them all."""
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from headtohead.errors import InputError
+
+SHOWN = 30
+
+
+class Problems:
+    def __init__(self, source: object) -> None:
+        self.source = source
+        self.found: list[str] = []
+
+    def add(self, message: str) -> None:
+        self.found.append(message)
+
+    def add_rows(self, fault: str, rows: np.ndarray, fix: str, unit: str = "row") -> None:
+        """Record that each of `rows`, numbered as the user sees them, has `fault`."""
+        if len(rows):
+            plural = "s" if len(rows) > 1 else ""
+            self.add(f"{fault} in {unit}{plural} {listing(rows, SHOWN)}. {fix}")
+
+    def refuse(self) -> None:
+        if self.found:
+            raise InputError("\n- ".join([f"Cannot use {self.source}:", *self.found]))
+
+
+def listing(items: Sequence[object] | np.ndarray, shown: int = 5) -> str:
+    """The first few of `items`, and a count of the rest."""
+    rest = f" and {len(items) - shown:,} more" if len(items) > shown else ""
+    return ", ".join(map(str, items[:shown])) + rest
+
+
+def quoted(names: Iterable[object], shown: int = 10) -> str:
+    return listing([repr(str(name)) for name in names], shown)
+
+
+def counted(count: int, noun: str) -> str:
+    plural = "" if count == 1 else "es" if noun.endswith("s") else "s"
+    return f"{count:,} {noun}{plural}"
+
+
+def existing(path: str | os.PathLike[str]) -> Path:
+    found = Path(os.path.expanduser(path))  # noqa: PTH111 (Path.expanduser raises on ~nobody)
+    try:
+        found.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        start = "" if found.is_absolute() else f" A relative path starts from {Path.cwd()}."
+        raise InputError(f"{found} does not exist. Check the path.{start}") from None
+    except OSError as error:
+        raise unreadable(found, error) from None
+    return found
+
+
+def unreadable(path: object, error: Exception) -> InputError:
+    reason = str(getattr(error, "strerror", None) or error).rstrip(".")
+    return InputError(f"Cannot read {path}: {reason}. Check that it is whole and may be read.")

@@ -1,0 +1,113 @@
+"""Recognises what a path holds, and hands it to its reader."""
+
+import os
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from headtohead.data.archives import read_archive
+from headtohead.data.folders import read_folder
+from headtohead.data.image_files import scan
+from headtohead.data.images import is_image_name
+from headtohead.data.pool import Needs, Pool
+from headtohead.data.problems import existing
+from headtohead.data.standard import STANDARD, download, read_digits
+from headtohead.errors import InputError, unknown
+from headtohead.spec.data import DataSpec
+
+Kind = Literal["images", "vectors"]
+_PICKLES = (".pt", ".pth", ".pkl", ".pickle", ".joblib")
+
+
+def peek_kind(spec: DataSpec) -> Kind:
+    """Whether `spec` gives images or vectors, reading no more than the start of a table."""
+    _check_source(spec)
+    if spec.path is None:
+        return "vectors" if spec.source == "digits" else "images"
+    path = existing(spec.path)
+    form = _form(path)
+    if form == "table":
+        from headtohead.data.manifests import is_manifest
+
+        return "images" if is_manifest(path, spec) else "vectors"
+    return "vectors" if form == "archive" else "images"
+
+
+def read_source(spec: DataSpec) -> Pool:
+    """The study's own examples."""
+    _check_source(spec)
+    if spec.source == "digits" and spec.path is None:
+        return read_digits()
+    path = download(spec.source) if spec.path is None else existing(spec.path)
+    if spec.source not in STANDARD:
+        return read_path(path, spec, Needs())
+    if spec.source == "omniglot":
+        path = _omniglot_background(path)
+    standard = STANDARD[spec.source]
+    pool = standard.read(path) or read_path(path, spec, Needs())
+    found = len(set(pool.labels.tolist()))
+    if standard.class_count not in (None, found):
+        pool.warnings.append(
+            f"{spec.source} has {standard.class_count} classes, but {path.name} holds {found:,}."
+        )
+    return pool
+
+
+def read_path(location: str | os.PathLike[str], spec: DataSpec, needs: Needs) -> Pool:
+    path = existing(location)
+    form = _form(path)
+    if form == "archive":
+        return read_archive(path, spec, needs)
+    if form == "image":
+        return _read_one_image(path, needs)
+    if form == "table":
+        from headtohead.data.manifests import read_rows  # pyarrow is slow to import
+
+        return read_rows(path, spec, needs)
+    for standard in STANDARD.values():
+        if pool := standard.read(path):
+            return pool
+    return read_folder(path, spec, needs)
+
+
+def _form(path: Path) -> Literal["folder", "archive", "image", "table"]:
+    suffix = path.suffix.lower()
+    if path.is_dir():
+        return "table" if suffix == ".parquet" else "folder"
+    if path.name.startswith("cifar-") and path.name.endswith("-python.tar.gz"):
+        return "folder"
+    if suffix in (".zip", ".tar", ".tgz") or path.name.endswith(".tar.gz"):
+        raise InputError(f"{path} is an archive. Unpack it, and give the folder.")
+    if suffix in (*_PICKLES, ".npy", ".h5", ".hdf5", ".mat", ".safetensors"):
+        why = ", since loading a pickle can run code" if suffix in _PICKLES else ""
+        raise InputError(
+            f"Files like {path} are not read{why}. Save the vectors with "
+            "np.savez(path, features=features, labels=labels)."
+        )
+    return "archive" if suffix == ".npz" else "image" if is_image_name(path.name) else "table"
+
+
+def _read_one_image(path: Path, needs: Needs) -> Pool:
+    if needs.labels:
+        raise InputError(f"{path} is one image. Give the folder that holds the class folders.")
+    files, faults = scan([str(path.absolute())], path.parent / "*")
+    if faults:
+        raise InputError(f"Cannot read the image {path}: {faults[0]}.")
+    return Pool(files, np.array([path.name]), np.array([""]))
+
+
+def _check_source(spec: DataSpec) -> None:
+    if spec.source not in (choices := ("auto", "digits", *STANDARD)):
+        raise unknown("dataset.source", spec.source, choices)
+    if spec.source == "auto" and spec.path is None:
+        raise InputError(
+            "No data was named. Add data=PATH, giving an image folder, a table or an .npz file, "
+            "or choose a known set, as in dataset=digits."
+        )
+
+
+def _omniglot_background(path: Path) -> Path:
+    """The training alphabets, where `path` also holds the evaluation ones or the one-shot runs."""
+    found = [*path.glob("images_background*"), *path.glob("omniglot-py/images_background")]
+    return min((folder for folder in found if folder.is_dir()), default=path)

@@ -1,0 +1,195 @@
+"""Which examples train, validate and test.
+
+Nothing here looks at the labels of a given test split, so they cannot steer tuning.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from headtohead.data.pool import SPLIT_TITLES, TEST, TRAIN, UNUSED, VAL, Pool, number_labels
+from headtohead.data.problems import counted, listing, quoted
+from headtohead.errors import InputError
+from headtohead.spec.data import DataSpec
+
+TEST_SHARE = 0.2
+VAL_SHARE = 0.2
+VAL_SHARE_BESIDE_GIVEN_TEST = 0.1
+
+
+@dataclass
+class _Draw:
+    """The training examples of each class in a seeded order, from whose end others are taken."""
+
+    pool: Pool
+    classes: tuple[str, ...]
+    splits: np.ndarray
+    queues: list[np.ndarray]
+
+    def sizes(self) -> np.ndarray:
+        return np.array([len(queue) for queue in self.queues])
+
+    def move(self, counts: np.ndarray, split: int) -> None:
+        for label, (queue, count) in enumerate(zip(self.queues, counts, strict=True)):
+            self.splits[queue[len(queue) - count :]] = split
+            self.queues[label] = queue[: len(queue) - count]
+
+    def named(self, chosen: np.ndarray, counts: np.ndarray) -> str:
+        return listing([f"{self.classes[c]!r} ({counts[c]})" for c in np.flatnonzero(chosen)], 10)
+
+
+def draw_splits(
+    pool: Pool, given: np.ndarray, classes: tuple[str, ...], spec: DataSpec
+) -> np.ndarray:
+    """`given`, with the missing splits drawn from training, and training thinned as asked."""
+    rows = np.flatnonzero(given == TRAIN)
+    # RandomState's stream is frozen, while Generator's may change with NumPy's version.
+    rows = np.random.RandomState(spec.seed).permutation(rows)
+    labels = number_labels(pool.labels[rows], classes)
+    ends = np.cumsum(np.bincount(labels, minlength=len(classes)))
+    queues = np.split(rows[np.argsort(labels, kind="stable")], ends[:-1])
+    draw = _Draw(pool, classes, given.copy(), queues)
+    val_share = VAL_SHARE_BESIDE_GIVEN_TEST if TEST in given else VAL_SHARE
+    shares = {s: share for s, share in ((TEST, TEST_SHARE), (VAL, val_share)) if s not in given}
+    _describe(pool, shares, spec)
+    if shares and pool.groups is not None:
+        _draw_groups(draw, rows, labels, pool.groups[rows], shares)
+        _thin(draw, spec)
+        if VAL in shares and (spec.val_per_class or _thins(spec)):
+            _balance_validation(draw, rows, labels, spec.val_per_class)
+    else:
+        _draw_examples(draw, shares, spec)
+    return draw.splits
+
+
+def long_tail(largest: int, classes: int, ratio: float) -> np.ndarray:
+    """The size of each class, falling geometrically from `largest` to `largest / ratio`."""
+    exact = largest * ratio ** (-np.arange(classes) / (classes - 1))
+    return (exact + 1e-9).astype(int)  # 49 · 49⁻¹ comes out just under 1
+
+
+def _thins(spec: DataSpec) -> bool:
+    return spec.imbalance_ratio > 1 or spec.per_class is not None
+
+
+def _describe(pool: Pool, shares: dict[int, float], spec: DataSpec) -> None:
+    if kept := [title for split, title in enumerate(SPLIT_TITLES) if split not in shares][1:]:
+        pool.notes.append(f"Kept the given {' and '.join(kept)} split{'s' * (len(kept) - 1)}.")
+    if shares:
+        drawn = " and ".join(SPLIT_TITLES[split] for split in sorted(shares))
+        source = " from the given training split" if pool.splits is not None else ""
+        whole = ", each group kept whole" if pool.groups is not None else ""
+        pool.notes.append(f"Drew {drawn}{source}, by class{whole}, with data seed {spec.seed}.")
+    if spec.val_per_class and VAL not in shares:
+        pool.notes.append("dataset.val_per_class has no effect on a given validation split.")
+
+
+def _draw_examples(draw: _Draw, shares: dict[int, float], spec: DataSpec) -> None:
+    sizes = draw.sizes()
+    if TEST in shares:
+        needed = 1 + len(shares)
+        if (sizes < needed).any():
+            raise InputError(
+                f"A class needs {needed} examples to be split, and these have fewer: "
+                f"{draw.named(sizes < needed, sizes)}. Add examples, merge classes, or leave "
+                f"these out with dataset.min_class_size={needed}."
+            )
+        draw.move(_portion(sizes, shares[TEST]), TEST)
+    if VAL not in shares:
+        _thin(draw, spec)
+    elif _thins(spec) or spec.val_per_class:
+        usual = int(_portion(sizes, shares[VAL]).min())
+        _thin_and_validate(draw, spec, spec.val_per_class or usual)
+    else:
+        draw.move(np.minimum(_portion(sizes, shares[VAL]), draw.sizes() - 1), VAL)
+
+
+def _portion(sizes: np.ndarray, share: float) -> np.ndarray:
+    return np.maximum(1, np.rint(sizes * share).astype(int))
+
+
+def _kept(draw: _Draw, spec: DataSpec) -> np.ndarray:
+    """How many training examples each class keeps."""
+    sizes = draw.sizes()
+    if not _thins(spec):
+        return sizes
+    largest = min(sizes.max(), spec.per_class or sizes.max())
+    tail = long_tail(largest, len(sizes), spec.imbalance_ratio)
+    if tail[-1] < 1:
+        raise InputError(
+            f"dataset.imbalance_ratio={spec.imbalance_ratio:g} leaves the last class empty, since "
+            f"the largest has {counted(largest, 'training example')}. Use at most {largest}."
+        )
+    # Nearly balanced classes fall in their own order, as published; others keep their ranking.
+    balanced = sizes.max() <= 1.5 * sizes.min()
+    rank = np.arange(len(sizes)) if balanced else np.argsort(-sizes, kind="stable").argsort()
+    kept = np.minimum(sizes, tail[rank])
+    draw.pool.notes.append(
+        f"Thinned training to {kept.sum():,} of {counted(sizes.sum(), 'example')}, "
+        f"from {kept.max():,} down to {kept.min():,} a class."
+    )
+    return kept
+
+
+def _thin(draw: _Draw, spec: DataSpec) -> None:
+    draw.move(draw.sizes() - _kept(draw, spec), UNUSED)
+
+
+def _thin_and_validate(draw: _Draw, spec: DataSpec, wanted: int) -> None:
+    """Balanced validation, from the examples that thinning leaves unused as far as they go."""
+    sizes, kept = draw.sizes(), _kept(draw, spec)
+    unused = sizes - kept
+    may_take = spec.val_takes_training or not _thins(spec)
+    # No class gives up more than half of its training examples.
+    counts = np.minimum(wanted, unused + (kept // 2 if may_take else 0))
+    taken = np.maximum(0, counts - unused)
+    draw.move(counts, VAL)
+    draw.move(np.maximum(0, unused - counts), UNUSED)
+    draw.pool.notes.append(
+        f"Validation has {wanted:,} a class: {(counts - taken).sum():,} unused examples, "
+        f"and {taken.sum():,} taken from training."
+    )
+    if (counts < wanted).any():
+        draw.pool.notes.append(
+            "These classes had too few to spare, and have fewer in validation: "
+            f"{draw.named(counts < wanted, counts)}."
+        )
+
+
+def _draw_groups(
+    draw: _Draw, rows: np.ndarray, labels: np.ndarray, groups: np.ndarray, shares: dict[int, float]
+) -> None:
+    """Give each group, largest first, to the split that is furthest behind on its classes."""
+    shares = {TRAIN: 1 - sum(shares.values()), **shares}
+    names, first, group_of, sizes = np.unique(
+        groups, return_index=True, return_inverse=True, return_counts=True
+    )
+    if len(names) < len(shares):
+        raise InputError(
+            f"Splitting by group needs at least {len(shares)} groups, and there are only "
+            f"{quoted(names)}. Use finer groups."
+        )
+    members = np.split(np.argsort(group_of, kind="stable"), np.cumsum(sizes)[:-1])
+    wanted = np.outer(list(shares.values()), draw.sizes())
+    held, splits = np.zeros_like(wanted), list(shares)
+    for group in np.lexsort((first, -sizes)):  # `rows` is shuffled, so ties fall by the seed
+        present, counts = np.unique(labels[members[group]], return_counts=True)
+        filled = (held[:, present] / wanted[:, present]) @ (counts / wanted[0, present])
+        choice = int(filled.round(9).argmin()) if held[0, present].all() else 0
+        held[choice, present] += counts
+        draw.splits[rows[members[group]]] = splits[choice]
+    draw.queues = [queue[draw.splits[queue] == TRAIN] for queue in draw.queues]
+
+
+def _balance_validation(
+    draw: _Draw, rows: np.ndarray, labels: np.ndarray, wanted: int | None
+) -> None:
+    """Trim validation's own groups; the examples that thinning left belong to training's groups."""
+    chosen = draw.splits[rows] == VAL
+    rows, labels = rows[chosen], labels[chosen]
+    if len(rows):
+        present, counts = np.unique(labels, return_counts=True)
+        wanted = wanted or int(counts.min())
+        for label in present:
+            draw.splits[rows[labels == label][wanted:]] = UNUSED
+        draw.pool.notes.append(f"Validation has up to {wanted:,} a class, from groups of its own.")

@@ -1,0 +1,335 @@
+"""Measure one trained model, keeping nothing larger than one number an example."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from headtohead.analysis import calibration, geometry, norms, task
+from headtohead.analysis.answers import Answers
+from headtohead.analysis.detection import auroc, detect_unseen, logit_scores
+from headtohead.analysis.embeddings import embedding_quality, given_episodes, sampling_note
+from headtohead.analysis.estimate import (
+    UNDEFINED,
+    Estimate,
+    Estimates,
+    group_codes,
+    in_groups,
+    mean_of,
+)
+from headtohead.analysis.metrics import METRICS, Metric
+from headtohead.analysis.records import ArmRecord, Evidence, Outputs, SeedRecord
+from headtohead.analysis.retrieval import DECIDING_PAIRS, PAIRS, retrieve
+from headtohead.analysis.vectors import all_finite, has_direction, norms_of, sample_rows
+from headtohead.errors import InputError
+
+RISK_POINTS = 100
+PLANE_POINTS = 1500
+UNDER_SHIFT = (
+    *("accuracy", "balanced_accuracy", "nll", "brier", "ece", "ece_floor"),
+    *("nll_scaled", "brier_scaled", "ece_scaled"),
+)
+
+
+@dataclass
+class Run:
+    seed: int
+    labels: np.ndarray | None = None  # None: it diverged, or its test logits are not finite
+    ids: np.ndarray | None = None
+    groups: np.ndarray | None = None
+    predicted: np.ndarray | None = None
+    norms: np.ndarray | None = None
+    estimates: Estimates = field(default_factory=dict)
+    extras: dict[str, Estimates] = field(default_factory=dict)
+    arrays: dict[str, np.ndarray] = field(default_factory=dict)  # by class, bin or point
+    counts: dict[str, int] = field(default_factory=dict)  # validity, sizes and the dimension
+    extra_sizes: dict[str, int] = field(default_factory=dict)
+    features_digest: str | None = None
+    temperature_at_bound: bool = False
+    curves: Mapping[str, Sequence[float | None]] = field(default_factory=dict)
+    cost: Mapping[str, float] = field(default_factory=dict)
+
+    @property
+    def diverged(self) -> bool:
+        return self.labels is None
+
+
+class Measurer:
+    """Measures the runs of one study, and remembers what they share."""
+
+    def __init__(self, evidence: Evidence, metric: Metric) -> None:
+        self.evidence, self.metric = evidence, metric
+        self.notes: dict[str, None] = {}  # an ordered set
+        self._embeddings: dict[tuple[str, float, int], Estimates] = {}
+
+    def deciding(self, arm: ArmRecord, record: SeedRecord) -> Run:
+        """The deciding metric alone."""
+        run, test = self._start(record), record.test
+        if test is None or run.diverged:
+            return run
+        if self.metric.measure is not None:
+            raw = Answers(test.logits, test.labels)
+            scaled = self._scale(run, raw, record.val) if self.metric.scaled else None
+            run.estimates = _on_logits([self.metric.name], raw, scaled)
+        elif test.features is not None:
+            run.estimates = retrieve(test.features, test.labels, arm.eps, DECIDING_PAIRS)
+        run.estimates = in_groups(run.estimates, run.groups)
+        return run
+
+    def everything(self, arm: ArmRecord, record: SeedRecord) -> Run:
+        run, test = self._start(record), record.test
+        run.curves, run.cost = record.curves, record.cost
+        if test is None:
+            return run
+        run.norms = norms.feature_norms(test)
+        if run.norms is not None:
+            run.counts |= norms.validity(run.norms, arm.eps)
+        if run.diverged:
+            return run
+        raw = Answers(test.logits, test.labels)
+        scaled = self._scale(run, raw, record.val)
+        self._task(run, raw, scaled)
+        self._norms(run, arm, record, test, raw)
+        top_cosine = self._angles(run, arm, record, test)
+        self._collapse(run, record, test, raw)
+        if test.features is not None:
+            pairs = DECIDING_PAIRS if self.metric.needs_features else PAIRS
+            run.features_digest = _digest(test.features, test.labels)
+            run.estimates |= self._quality(
+                "the test set", test, arm.eps, pairs, run.features_digest
+            )
+        run.estimates = in_groups(run.estimates, run.groups)
+        self._extras(run, arm, record, raw, top_cosine)
+        return run
+
+    def _start(self, record: SeedRecord) -> Run:
+        run, test = Run(record.seed), record.test
+        if test is None or not all_finite(test.logits):
+            return run
+        if test.logits.shape[1] != len(self.evidence.classes):
+            raise InputError(
+                f"A run has logits for {test.logits.shape[1]} classes, where the first has "
+                f"{len(self.evidence.classes)}. Report runs on different classes apart."
+            )
+        run.labels, run.ids, run.groups = test.labels, test.ids, group_codes(test.groups)
+        if record.val is not None:
+            run.counts["val"] = len(record.val.labels)
+        for matrix in (test.features, record.weights):
+            if matrix is not None:
+                run.counts["dimension"] = matrix.shape[1]
+        return run
+
+    def _scale(self, run: Run, raw: Answers, val: Outputs | None) -> Answers | None:
+        temperature: float | np.ndarray | None
+        if val is not None and len(val.labels) and all_finite(val.logits):
+            temperature = calibration.fit_temperature(val.logits, val.labels)
+        else:
+            temperature = calibration.cross_fit_temperature(raw, run.groups)
+            self.notes[
+                "With no validation logits, the temperature was cross-fitted: each of "
+                f"{calibration.FOLDS} parts of the test set is scaled by a fit to the others."
+            ] = None
+        if temperature is None:
+            return None
+        run.temperature_at_bound = calibration.at_bound(temperature)
+        run.estimates["temperature"] = Estimate(float(np.median(temperature)))
+        return Answers(raw.logits, raw.labels, temperature)
+
+    def _task(self, run: Run, raw: Answers, scaled: Answers | None) -> None:
+        run.predicted = raw.predicted
+        run.estimates |= _on_logits(list(METRICS), raw, scaled)
+        if raw.class_count <= task.TOP and self.metric.name != "top5_accuracy":
+            run.estimates["top5_accuracy"] = UNDEFINED  # always 1, so it says nothing
+        if self.evidence.train_counts is not None:
+            run.estimates |= task.shot_accuracies(raw, np.asarray(self.evidence.train_counts))
+        run.arrays |= task.per_class(raw)
+        run.arrays["raw"] = calibration.reliability(raw)
+        if scaled is not None:
+            run.arrays["scaled"] = calibration.reliability(scaled)
+        size = len(raw.labels)
+        kept = np.unique(-(-np.arange(1, RISK_POINTS + 1) * size // RISK_POINTS))
+        run.arrays |= {"coverage": kept / size, "risk": calibration.risks(raw)[kept - 1]}
+
+    def _norms(
+        self, run: Run, arm: ArmRecord, record: SeedRecord, test: Outputs, raw: Answers
+    ) -> None:
+        if record.weights is not None:
+            run.arrays["weight_norm"] = lengths = norms_of(record.weights)
+            if self.evidence.train_counts is not None:
+                counts = np.asarray(self.evidence.train_counts)
+                run.estimates["weight_norm_correlation"] = Estimate(
+                    norms.rank_correlation(counts, lengths)
+                )
+        if run.norms is None or not all_finite(run.norms):
+            return
+        run.estimates["feature_norm"] = mean_of(run.norms)
+        run.arrays["feature_norm"] = norms.class_means(run.norms, raw.labels, raw.class_count)
+        if norms.common_norm(run.norms, arm.eps) is not None:
+            return  # any order among them is rounding
+        run.estimates["norm_error_auroc"] = auroc(run.norms, raw.correct)
+        run.arrays["quintiles"] = norms.quintile_accuracy(run.norms, raw.correct)
+        bias = _linear_bias(arm, record, test)
+        if bias is not None:
+            held_out = None if record.val is None else norms.feature_norms(record.val)
+            usable = held_out is not None and len(held_out) and all_finite(held_out)
+            length = float(np.median(held_out if held_out is not None and usable else run.norms))
+            run.estimates |= norms.cost_of_normalising(raw, run.norms, bias, length, arm.eps)
+
+    def _angles(
+        self, run: Run, arm: ArmRecord, record: SeedRecord, test: Outputs
+    ) -> np.ndarray | None:
+        """Returns each test example's top cosine."""
+        if record.weights is None:
+            return None
+        found, run.arrays["pairs"] = geometry.weight_angles(record.weights, arm.eps)
+        run.estimates |= found
+        if test.features is None:
+            return None
+        angles = geometry.example_angles(test.features, test.labels, record.weights, arm.eps)
+        for name, values in (("own", angles.own), ("nearest", angles.nearest)):
+            run.estimates[f"{name}_angle"] = mean_of(values, ~np.isnan(values))
+            run.arrays[name] = geometry.angle_counts(values)
+        run.counts["no_direction"] = int((~has_direction(norms_of(test.features), arm.eps)).sum())
+        if test.features.shape[1] == 2:
+            rows = sample_rows(np.flatnonzero(np.isfinite(test.features).all(axis=1)), PLANE_POINTS)
+            run.arrays |= {"points": test.features[rows], "labels": test.labels[rows]}
+            run.arrays["weights"] = record.weights
+        return angles.top_cosine
+
+    def _collapse(self, run: Run, record: SeedRecord, test: Outputs, raw: Answers) -> None:
+        means, within = record.class_means, record.within_covariance
+        features = (
+            test.features if test.features is not None and all_finite(test.features) else None
+        )
+        if means is None and features is not None:
+            means, within = geometry.class_statistics(features, test.labels, raw.class_count)
+            self.notes[
+                "With no training features, NC1 to NC4 use the test features' class means."
+            ] = None
+        if means is None:
+            return
+        run.estimates |= geometry.collapse(means, within, record.weights)
+        if features is not None:
+            nc4 = geometry.nearest_mean_disagreement(features, means, raw.predicted)
+            # Means taken from the test set itself bring noise that the interval does not count.
+            run.estimates["nc4"] = Estimate(nc4.value) if record.class_means is None else nc4
+
+    def _quality(
+        self, where: str, outputs: Outputs, eps: float, pairs: int, digest: str
+    ) -> Estimates:
+        """Measured once for each distinct set of features, so once for a fixed encoder."""
+        assert outputs.features is not None
+        key = (digest, eps, pairs)
+        if key not in self._embeddings:
+            self._embeddings[key] = embedding_quality(outputs.features, outputs.labels, eps, pairs)
+        sampled = sampling_note(len(outputs.labels), pairs)
+        if sampled and self._embeddings[key]:
+            self.notes[f"On {where}, seeded samples shared by all arms stand in: {sampled}."] = None
+        return self._embeddings[key]
+
+    def _extras(
+        self,
+        run: Run,
+        arm: ArmRecord,
+        record: SeedRecord,
+        raw: Answers,
+        top_cosine: np.ndarray | None,
+    ) -> None:
+        for info in self.evidence.extras:
+            outputs = record.extras.get(info.name)
+            if outputs is None or not len(outputs.labels):
+                continue
+            run.extra_sizes[info.name] = len(outputs.labels)
+            if not all_finite(outputs.logits):
+                self.notes[f"A run of {arm.name} has non-finite logits on {info.name}."] = None
+            elif info.kind == "unseen":
+                known = _familiarity(raw, run.norms, top_cosine, arm.eps)
+                run.extras[info.name] = self._unseen(run, arm, record, info.name, outputs, known)
+            elif info.kind == "episodes":
+                run.extras[info.name] = _episodes(outputs, arm.eps)
+            else:
+                run.extras[info.name] = _shifted(outputs, run.estimates.get("temperature"))
+
+    def _unseen(
+        self,
+        run: Run,
+        arm: ArmRecord,
+        record: SeedRecord,
+        name: str,
+        outputs: Outputs,
+        known: dict[str, np.ndarray],
+    ) -> Estimates:
+        answers = Answers(outputs.logits, np.zeros(len(outputs.labels), dtype=np.int64))
+        top_cosine, groups = None, group_codes(outputs.groups)
+        if outputs.features is not None and record.weights is not None:
+            angles = geometry.example_angles(
+                outputs.features, answers.labels, record.weights, arm.eps
+            )
+            top_cosine = angles.top_cosine
+        unseen = _familiarity(answers, norms.feature_norms(outputs), top_cosine, arm.eps)
+        both = _joined((run.groups, len(known["logit"])), (groups, len(outputs.labels)))
+        found = in_groups(detect_unseen(known, unseen), both)
+        if outputs.features is not None:
+            digest = _digest(outputs.features, outputs.labels)
+            found |= in_groups(self._quality(name, outputs, arm.eps, PAIRS, digest), groups)
+        return found
+
+
+def _on_logits(names: Sequence[str], raw: Answers, scaled: Answers | None) -> Estimates:
+    found = {}
+    for metric in (METRICS[name] for name in names):
+        answers = scaled if metric.scaled else raw
+        if metric.measure is not None and answers is not None:
+            found[metric.name] = metric.measure(answers)
+    return found
+
+
+def _linear_bias(arm: ArmRecord, record: SeedRecord, test: Outputs) -> np.ndarray | None:
+    """The head's bias if it is plain linear, which the arrays can show where nobody said."""
+    if arm.plain_linear:
+        return np.zeros(test.logits.shape[1]) if record.bias is None else record.bias
+    if arm.plain_linear is None and record.weights is not None:
+        return norms.linear_bias(test, record.weights)
+    return None
+
+
+def _shifted(outputs: Outputs, temperature: Estimate | None) -> Estimates:
+    raw, scaled = Answers(outputs.logits, outputs.labels), None
+    if temperature is not None and temperature.value is not None:
+        scaled = Answers(outputs.logits, outputs.labels, temperature.value)
+    return in_groups(_on_logits(UNDER_SHIFT, raw, scaled), group_codes(outputs.groups))
+
+
+def _episodes(outputs: Outputs, eps: float) -> Estimates:
+    episodes = group_codes(outputs.groups)
+    if outputs.features is None or outputs.support is None or episodes is None:
+        return {}
+    found = given_episodes(outputs.features, outputs.labels, episodes, outputs.support, eps)
+    return in_groups({"episode_accuracy": found}, episodes)
+
+
+def _familiarity(
+    answers: Answers, lengths: np.ndarray | None, top_cosine: np.ndarray | None, eps: float
+) -> dict[str, np.ndarray]:
+    scores = logit_scores(answers)
+    if top_cosine is not None:
+        scores["cosine"] = top_cosine
+    if lengths is not None and norms.common_norm(lengths, eps) is None:
+        scores["norm"] = lengths
+    return scores
+
+
+def _joined(*sets: tuple[np.ndarray | None, int]) -> np.ndarray | None:
+    """Group codes for two sets laid end to end. An example with no group is its own."""
+    if all(codes is None for codes, _ in sets):
+        return None
+    first, second = (np.arange(size) if codes is None else codes for codes, size in sets)
+    return np.concatenate([first, second + first.max() + 1])
+
+
+def _digest(*arrays: np.ndarray) -> str:
+    hasher = hashlib.sha256()
+    for array in arrays:
+        hasher.update(np.ascontiguousarray(array).data)
+    return hasher.hexdigest()

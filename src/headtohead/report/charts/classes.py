@@ -1,0 +1,100 @@
+"""Recall and class-weight norm, from the most frequent class to the rarest."""
+
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+
+import numpy as np
+
+from headtohead.report.charts.differences import ZERO
+from headtohead.report.charts.model import Axis, Chart, Guide, Panel, Series, Values
+from headtohead.report.charts.parts import arm_keys, drawn, nudges
+from headtohead.report.findings import Findings, Record
+
+_MOST_NAMED = 20
+_GROUPS = 10
+
+
+def by_frequency(findings: Findings) -> Chart | None:
+    arms = drawn(findings, "per_class")
+    if not arms:
+        return None
+    classes = next(iter(arms.values()))
+    counted = "train_count" if classes[0].get("train_count") is not None else "support"
+    order = sorted(range(len(classes)), key=lambda index: -classes[index][counted])
+    ranked = {arm: [rows[index] for index in order] for arm, rows in arms.items()}
+    names = [classes[index]["class"] for index in order]
+    most, fewest = classes[order[0]][counted], classes[order[-1]][counted]
+    split = "training" if counted == "train_count" else "test"
+    sizes = f"{most:,} {split} examples each" if most == fewest else ""
+    label = f"Classes ({sizes or f'{most:,} down to {fewest:,} {split} examples'})"
+    named = len(names) <= _MOST_NAMED
+    axis = Axis(label, categories=names) if named else Axis(label, whole=True)
+    quantities = [
+        (
+            Axis("Difference in recall (points)", 100),
+            _recall_gains(ranked, findings.baseline),
+            Guide("y", ZERO),
+        ),
+        (Axis("Weight norm over its mean"), _relative_norms(ranked), Guide("y", "mean", 1.0)),
+    ]
+    panels = [
+        Panel(axis, y, _series(values, names, named), guides=[guide])
+        for y, values, guide in quantities
+        if values
+    ]
+    if not panels:
+        return None
+    shown = [arm for arm in arms if any(arm in values for _, values, _ in quantities)]
+    caption = "Classes run from the most frequent to the rarest."
+    if quantities[0][1]:
+        caption += f" A recall difference above zero means that the arm beats {findings.baseline}."
+    if quantities[1][1]:
+        caption += (
+            " Weight norms that fall to the right favour frequent classes, unless the head "
+            "normalises its weights."
+        )
+    if not named:
+        caption += " Dots are classes; lines join the means of ten groups of neighbours."
+    return Chart("Classes by frequency", caption, panels, arm_keys(shown), (1, 2))
+
+
+def _recall_gains(ranked: Mapping[str, Sequence[Record]], baseline: str) -> dict[str, Values]:
+    return {
+        arm: [
+            None if None in (row["recall"], base["recall"]) else row["recall"] - base["recall"]
+            for row, base in zip(rows, ranked[baseline], strict=True)
+        ]
+        for arm, rows in ranked.items()
+        if arm != baseline and baseline in ranked
+    }
+
+
+def _relative_norms(ranked: Mapping[str, Sequence[Record]]) -> dict[str, Values]:
+    relative: dict[str, Values] = {}
+    for arm, rows in ranked.items():
+        norms = [row.get("weight_norm") for row in rows]
+        if mean := _mean(norms):
+            relative[arm] = [None if norm is None else norm / mean for norm in norms]
+    return relative
+
+
+def _series(values: Mapping[str, Values], names: Sequence[str], named: bool) -> list[Series]:
+    ranks = range(len(names))
+    if named:
+        return [
+            Series("dots", "class", ranks, each, arm, labels=names, nudge=nudge)
+            for (arm, each), nudge in zip(values.items(), nudges(len(values), 0.6), strict=True)
+        ]
+    groups = np.array_split(ranks, _GROUPS)
+    middles = [float(group.mean()) for group in groups]
+    series = []
+    for arm, each in values.items():
+        means = [_mean([each[rank] for rank in group]) for group in groups]
+        series.append(Series("faint", "class", ranks, each, arm, labels=names))
+        series.append(Series("path", "group mean", middles, means, arm))
+    return series
+
+
+def _mean(values: Values) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None

@@ -1,0 +1,125 @@
+"""The length and the direction of features and class weights."""
+
+import math
+
+from headtohead.report import digits
+from headtohead.report.charts.model import Axis, Chart, Guide, Key, Mark, Panel, Series
+from headtohead.report.charts.parts import (
+    arm_keys,
+    drawn,
+    histogram,
+    mean_and_range,
+    nudges,
+)
+from headtohead.report.findings import Findings, Record
+
+_SHARE = Axis("Share (%)", 100, limits=(0, None))
+_SMALL_PANELS = (2, 4)
+_MOST_KEYED_CLASSES = 12
+
+
+def norms(findings: Findings) -> Chart | None:
+    histograms = drawn(findings, "norms", "histogram")
+    if not histograms:
+        return None
+    panels = []
+    for arm, counts in histograms.items():
+        log = bool(counts.get("log") or findings.arms[arm]["norms"].get("log"))
+        series = [
+            histogram("area", counts, "right", arm),
+            histogram("outline", counts, "wrong", arm),
+        ]
+        panels.append(Panel(Axis("Feature norm", log=log), _SHARE, series, arm, height=0.8))
+    quintiles = drawn(findings, "norms", "quintile_accuracy")
+    series = [
+        Series(
+            "path",
+            "quintile",
+            range(1, len(stats) + 1),
+            arm=arm,
+            nudge=nudge,
+            **mean_and_range(stats),
+        )
+        for (arm, stats), nudge in zip(quintiles.items(), nudges(len(quintiles), 0.3), strict=True)
+    ]
+    if series:
+        axes = Axis("Norm quintile", whole=True), Axis("Accuracy (%)", 100)
+        panels.append(Panel(*axes, series, "All arms", height=0.8))
+    caption = (
+        "Test feature norms before normalisation, pooled over seeds, with right and wrong answers "
+        "each summing to 100%. Where the two differ, the norm knows something about errors. Last, "
+        "accuracy from the shortest fifth of features to the longest; bars span the seeds."
+    )
+    keys = [Key("right", "area"), Key("wrong", "outline"), *arm_keys(quintiles)]
+    return Chart("Feature norms", caption, panels, keys, _SMALL_PANELS)
+
+
+def angles(findings: Findings) -> Chart | None:
+    examples, weights = (drawn(findings, "angles", part) for part in ("examples", "weights"))
+    panels, keys, caption = [], [], ""
+    for arm, counts in examples.items():
+        series = [
+            histogram("area", counts, "own", arm),
+            histogram("outline", counts, "nearest", arm),
+        ]
+        panels.append(Panel(Axis("Angle (°)"), _SHARE, series, arm, height=0.8))
+    if examples:
+        keys += [Key("own class", "area"), Key("nearest other class", "outline")]
+        caption += (
+            "Each test feature's angle to its own class's weight and to the nearest other one. "
+            "The less the two overlap, the better direction alone separates the classes. "
+        )
+    if weights:
+        bound = findings.results.get("simplex_angle")
+        guides = [Guide("x", "simplex", bound, dotted=True)] if bound else []
+        series = [histogram("outline", counts, "pairs", arm) for arm, counts in weights.items()]
+        panels.append(
+            Panel(Axis("Angle (°)"), _SHARE, series, "Between class weights", guides, 0.8)
+        )
+        keys += [Key("simplex", "dotted")] * len(guides) + arm_keys(weights)
+        caption += "The angles between class weights cover all pairs"
+        caption += "; evenly spread classes would all lie on the dotted line. " if bound else ". "
+    for arm, count in drawn(findings, "angles", "no_direction").items():
+        caption += f"Vectors of {arm} with no direction, and so no angle: {digits.brief(count)}. "
+    return Chart("Angles", caption.strip(), panels, keys, _SMALL_PANELS) if panels else None
+
+
+def plane(findings: Findings) -> Chart | None:
+    planes = drawn(findings, "plane")
+    if not planes:
+        return None
+    axes = Axis("Feature 1"), Axis("Feature 2")
+    panels = [
+        Panel(*axes, _plane_series(arm, each, findings.classes), arm, square=True)
+        for arm, each in planes.items()
+    ]
+    caption = (
+        "Test features of the first seed, before normalisation, coloured by true class. Each ray "
+        "is the direction of a class's weight. A cosine head sees only a point's direction."
+    )
+    keys = [Key(name, "dots", hue=index) for index, name in enumerate(findings.classes)]
+    if len(keys) > _MOST_KEYED_CLASSES:
+        keys, caption = [], caption + " Colours repeat."
+    return Chart("The feature plane", caption, panels, keys, _SMALL_PANELS)
+
+
+def _plane_series(arm: str, plane: Record, classes: list[str]) -> list[Series]:
+    # One series for each colour, since one for each of a thousand classes would draw slowly.
+    points = list(zip(plane["points"], plane["labels"], strict=True))
+    weights = [(w, c) for c, w in enumerate(plane.get("weights") or []) if _has_direction(w)]
+    layers: list[tuple[Mark, str, list]] = [
+        ("faint", "feature", points),
+        ("ray", "weight", weights),
+    ]
+    series = []
+    for hue in range(min(len(classes), _MOST_KEYED_CLASSES)):
+        for mark, name, vectors in layers:
+            chosen = [(v, c) for v, c in vectors if c % _MOST_KEYED_CLASSES == hue]
+            x, y = ([vector[axis] for vector, _ in chosen] for axis in (0, 1))
+            labels = [classes[c] for _, c in chosen]
+            series.append(Series(mark, name, x, y, arm, labels=labels, hue=hue))
+    return series
+
+
+def _has_direction(vector: list[float]) -> bool:
+    return None not in vector and math.hypot(*vector) > 0

@@ -1,0 +1,111 @@
+"""A figure as data. Its drawing and its CSV are both made from this, so they cannot disagree."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+Values = Sequence[float | None]
+Mark = Literal[
+    "line",  # joined points; low and high are a band
+    "path",  # joined points, each marked; low and high are error bars
+    "estimate",  # a bold point at x; low and high are its interval along x
+    "dots",
+    "faint",  # small dots behind the rest
+    "winner",
+    "area",  # a filled histogram; low and high are the bins' edges
+    "outline",  # the same, unfilled
+    "ray",  # a direction from the origin
+]
+
+
+@dataclass(frozen=True)
+class Axis:
+    label: str = ""
+    factor: int = 1  # 100 prints fractions as percentages
+    log: bool = False
+    whole: bool = False
+    limits: tuple[float | None, float | None] = (None, None)
+    bad_end: Literal["low", "high"] | None = None  # where to pin dots that cannot be placed
+    categories: Sequence[str] = ()  # the names of positions 0, 1, …
+    remarks: Sequence[str] = ()  # a second line under each category
+
+
+@dataclass(frozen=True)
+class Series:
+    mark: Mark
+    name: str  # what the numbers are
+    x: Values
+    y: Values
+    arm: str | None = None  # chooses the colour and marker
+    low: Values = ()
+    high: Values = ()
+    labels: Sequence[str] = ()  # what each point is, for the CSV
+    hue: int | None = None  # a class's colour, in place of the arm's
+    nudge: float = 0.0  # along the axis of categories, so that neighbours do not hide each other
+
+
+@dataclass(frozen=True)
+class Guide:
+    """A reference line at `at`, or a band from there to `until`."""
+
+    along: Literal["x", "y", "diagonal"]
+    name: str
+    at: float = 0.0
+    until: float | None = None
+    arm: str | None = None
+    dotted: bool = False
+
+
+@dataclass(frozen=True)
+class Panel:
+    x: Axis
+    y: Axis
+    series: Sequence[Series]
+    title: str = ""
+    guides: Sequence[Guide] = ()
+    height: float = 1.0  # against the usual height
+    square: bool = False  # one unit is as long on x as on y
+
+
+@dataclass(frozen=True)
+class Key:
+    """A legend entry."""
+
+    label: str
+    mark: Mark | Literal["band", "dotted"] = "path"
+    arm: str | None = None
+    hue: int | None = None
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    caption: str
+    panels: Sequence[Panel]
+    keys: Sequence[Key] = ()
+    columns: tuple[int, int] = (1, 3)  # the most panels in a row, when narrow and when wide
+
+
+CSV_HEADER = ("panel", "x_axis", "y_axis", "series", "arm", "label", "x", "y", "low", "high")
+
+
+def rows(chart: Chart) -> list[tuple[Any, ...]]:
+    """One row for each point and guide. Rates stay fractions."""
+    found: list[tuple[Any, ...]] = []
+    for panel in chart.panels:
+        where = (panel.title, _quantity(panel.x), _quantity(panel.y))
+        for series in panel.series:
+            blank = [None] * len(series.x)
+            parts = (series.labels, series.x, series.y, series.low, series.high)
+            points = zip(*(part or blank for part in parts), strict=True)
+            found += [(*where, series.name, series.arm, *point) for point in points]
+        for guide in panel.guides:
+            ends = [] if guide.along == "diagonal" else [guide.at, guide.until]
+            for end in (end for end in ends if end is not None):
+                point = (end, None) if guide.along == "x" else (None, end)
+                found.append((*where, guide.name, guide.arm, None, *point, None, None))
+    return found
+
+
+def _quantity(axis: Axis) -> str:
+    return axis.label.removesuffix(" (%)").removesuffix(" (points)")

@@ -1,0 +1,91 @@
+"""Training epoch by epoch, and results against a fixed scale."""
+
+from headtohead.report.charts.model import Axis, Chart, Guide, Key, Panel, Series
+from headtohead.report.charts.parts import arm_keys, drawn, mean_and_range, metric_axis
+from headtohead.report.findings import Findings, dig
+
+_FEWEST_SCALES = 3
+_LOG_SPAN = 30
+_AGAINST_SCALE = ("accuracy", "nll", "ece", "nll_scaled", "ece_scaled")
+
+
+def curves(findings: Findings) -> Chart | None:
+    deciding = findings.deciding
+    score = (
+        deciding
+        if drawn(findings, "curves", f"val_{deciding.name}")
+        else findings.metric("accuracy")
+    )
+    quantities = {
+        "train_loss": ("Training loss", 1),
+        "val_loss": ("Validation loss", 1),
+        f"val_{score.name}": (f"Validation {score.noun}{score.level_unit}", score.factor),
+        "scale": ("Scale", 1),
+        "weight_norm": ("Class-weight norm", 1),
+    }
+    panels = []
+    for name, (label, factor) in quantities.items():
+        series = [
+            Series("line", name, range(1, len(c["mean"]) + 1), c["mean"], arm, c["low"], c["high"])
+            for arm, c in drawn(findings, "curves", name).items()
+            if any(value is not None for value in c["mean"])
+        ]
+        known = [value for each in series for value in each.y if value is not None]
+        if known:
+            log = factor == 1 and 0 < min(known) < max(known) / _LOG_SPAN
+            panels.append(
+                Panel(Axis("Epoch", whole=True), Axis(label, factor, log), series, height=0.85)
+            )
+    if not panels:
+        return None
+    caption = (
+        "The final runs: lines are means, and bands span the seeds. A validation curve still "
+        "improving at its end asks for more epochs. Training losses of different objectives, such "
+        "as those with a margin, cannot be compared."
+    )
+    return Chart("Training", caption, panels, arm_keys(drawn(findings, "curves")), (2, 3))
+
+
+def against_scale(findings: Findings) -> Chart | None:
+    scales, policies = findings.having("scale"), findings.having("scale_policy")
+    fixed = [
+        arm
+        for arm in sorted(scales, key=scales.__getitem__)
+        if policies.get(arm) == "fixed" and not dig(findings.arms, arm, "search", "scale")
+    ]
+    if len({scales[arm] for arm in fixed}) < _FEWEST_SCALES:
+        return None
+    learned = [arm for arm in scales if policies.get(arm) == "learned"]
+    baseline = [findings.baseline] if findings.baseline not in scales else []
+    panels = []
+    for name in filter(findings.measured, _AGAINST_SCALE):
+        stats = mean_and_range([findings.stat(arm, name) for arm in fixed])
+        series = [Series("path", "fixed scale", [scales[a] for a in fixed], labels=fixed, **stats)]
+        series += [
+            Series("dots", "fixed scale of one arm", [scales[arm]], [mean], arm)
+            for arm, mean in zip(fixed, stats["y"], strict=True)
+            if mean is not None
+        ]
+        series += [
+            Series("winner", "learned scale", [scales[arm]], [mean], arm)
+            for arm in learned
+            if (mean := findings.stat(arm, name).get("mean")) is not None
+        ]
+        guides = [
+            Guide("y", "baseline", mean, arm=arm, dotted=True)
+            for arm in baseline
+            if (mean := findings.stat(arm, name).get("mean")) is not None
+        ]
+        axes = Axis("Scale", log=True), metric_axis(findings.metric(name))
+        panels.append(Panel(*axes, series, guides=guides, height=0.85))
+    caption = (
+        "Test results against a fixed scale, raw and after temperature scaling; bars span the "
+        "seeds. A learned scale stands where it ended. What temperature scaling removes was only "
+        "a matter of confidence."
+    )
+    keys = [
+        Key("fixed scale"),
+        *arm_keys(learned, "winner"),
+        *(Key(a, "dotted", a) for a in baseline),
+    ]
+    return Chart("Results against the scale", caption, panels, keys, (2, 3))

@@ -1,0 +1,88 @@
+"""How much each arm gained from its trials, and where in its range the winner lay."""
+
+from collections.abc import Mapping, Sequence
+
+from headtohead.report.charts.model import Axis, Chart, Guide, Key, Mark, Panel, Series
+from headtohead.report.charts.parts import arm_keys, drawn
+from headtohead.report.findings import Findings, Metric, Record, dig, setting_label
+
+_MOST_SETTINGS = 5
+
+
+def tuning(findings: Findings) -> Chart | None:
+    trials, metric = drawn(findings, "tuning"), findings.deciding
+    scores = [t["score"] for each in trials.values() for t in each if t.get("score") is not None]
+    if not scores:
+        return None
+    axis = Axis(
+        f"Validation {metric.noun}{metric.level_unit}",
+        metric.factor,
+        limits=_without_failures(scores, metric),
+        bad_end="high" if metric.higher_is_better is False else "low",
+    )
+    best = [
+        Series("line", "best so far", range(1, len(each) + 1), _best_so_far(each, metric), arm)
+        for arm, each in trials.items()
+    ]
+    panels = [Panel(Axis("Trials spent", whole=True), axis, best, "Best so far")]
+    searched = dict.fromkeys(
+        name for arm in trials for name in findings.arms[arm].get("search") or {}
+    )
+    ordered = sorted(searched, key=lambda name: (name != "lr", name != "scale"))
+    panels += [_setting_panel(findings, trials, name, axis) for name in ordered[:_MOST_SETTINGS]]
+    caption = (
+        "First, the best validation score after each trial: a line still improving at its end asks "
+        "for more trials. Then every trial against each tuned setting: a winner near a dotted edge "
+        "asks for a wider range. Hollow markers at the border are trials that diverged or scored "
+        "beyond the axis."
+    )
+    keys = [*arm_keys(trials), Key("winner", "winner"), Key("edge of range", "dotted")]
+    return Chart("Tuning", caption, panels, keys, (1 if len(panels) < 5 else 2, 3))
+
+
+def _best_so_far(trials: Sequence[Record], metric: Metric) -> list[float | None]:
+    pick = min if metric.higher_is_better is False else max
+    best: list[float | None] = []
+    for trial in trials:
+        known = [score for score in (*best[-1:], trial.get("score")) if score is not None]
+        best.append(pick(known, default=None))
+    return best
+
+
+def _without_failures(scores: Sequence[float], metric: Metric) -> tuple[float | None, float | None]:
+    """Limits that keep a few hopeless trials from flattening the differences among the rest."""
+    lower_is_better = metric.higher_is_better is False
+    ranked = sorted(scores, reverse=not lower_is_better)
+    best, middle, worst = ranked[0], ranked[len(ranked) * 2 // 3], ranked[-1]
+    edge = best + 3 * (middle - best)
+    if middle == best or abs(worst - best) <= abs(edge - best):
+        return (None, None)
+    return (None, edge) if lower_is_better else (edge, None)
+
+
+def _setting_panel(
+    findings: Findings, trials: Mapping[str, Sequence[Record]], name: str, score: Axis
+) -> Panel:
+    spans = {arm: span for arm in trials if (span := dig(findings.arms, arm, "search", name))}
+    series = []
+    for arm in spans:
+        tried = [trial for trial in trials[arm] if name in trial["settings"]]
+        series.append(_trial_dots("dots", "trial", tried, name, arm))
+        series.append(
+            _trial_dots("winner", "winner", [t for t in tried if t.get("chosen")], name, arm)
+        )
+    edges: dict[float, list[str]] = {}
+    for arm, span in spans.items():
+        for edge in (span["low"], span["high"]):
+            edges.setdefault(edge, []).append(arm)
+    guides = [
+        Guide("x", "edge of range", edge, arm=arms[0] if len(arms) == 1 else None, dotted=True)
+        for edge, arms in edges.items()
+    ]
+    setting = Axis(setting_label(name), log=all(span.get("log") for span in spans.values()))
+    return Panel(setting, score, series, "Every trial", guides)
+
+
+def _trial_dots(mark: Mark, what: str, trials: Sequence[Record], name: str, arm: str) -> Series:
+    settings = [trial["settings"][name] for trial in trials]
+    return Series(mark, what, settings, [trial.get("score") for trial in trials], arm)

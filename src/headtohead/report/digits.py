@@ -1,0 +1,59 @@
+"""Numbers as text, with no more digits than their spread supports."""
+
+import math
+from collections.abc import Iterable, Sequence
+from statistics import median
+from typing import Any
+
+from headtohead.report.findings import Metric
+
+UNDEFINED = "–"
+_MOST_PLACES = 6
+
+
+def places(metric: Metric, spreads: Iterable[float | None]) -> int:
+    """Decimals that show the typical spread to one digit, or two where it starts with 1 or 2."""
+    usual, most = {"rate": (1, 2), "degrees": (1, 2)}.get(metric.unit, (3, 4))
+    known = [spread * metric.factor for spread in spreads if spread and spread > 1e-12]
+    if not known:
+        return usual
+    return min(most, max(0, -math.floor(math.log10(median(known) / 3))))
+
+
+def fixed(value: float | None, decimals: int, signed: bool = False) -> str:
+    if value is None:
+        return UNDEFINED
+    if round(value, decimals) == 0:
+        return f"{0:.{decimals}f}"
+    form = ".2e" if abs(value) >= 1e6 else f".{decimals}f"
+    return format(value, ("+" if signed else "") + form).replace("-", "−")
+
+
+def shown(value: float | None, metric: Metric, decimals: int, signed: bool = False) -> str:
+    return fixed(None if value is None else value * metric.factor, decimals, signed)
+
+
+def bounds(interval: Sequence[float] | None, metric: Metric, decimals: int) -> str:
+    """An interval, with the digits needed to see on which side of zero each end lies."""
+    if not interval or None in interval:
+        return UNDEFINED
+    while decimals < _MOST_PLACES and any(
+        end and round(end * metric.factor, decimals) == 0 for end in interval
+    ):
+        decimals += 1
+    low, high = (shown(end, metric, decimals, signed=True) for end in interval)
+    return f"[{low}, {high}]"
+
+
+def brief(value: Any) -> str:
+    """A setting or a count, in three significant digits where it is no whole number."""
+    if value is None:
+        return UNDEFINED
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, int):
+        return f"{value:,}"
+    if isinstance(value, float):
+        text = f"{value:,.0f}" if 1e3 <= abs(value) < 1e6 else f"{value:.3g}"
+        return text.replace("e-0", "e-").replace("e+0", "e").replace("e+", "e").replace("-", "−")
+    return str(value)

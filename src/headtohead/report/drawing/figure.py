@@ -1,0 +1,204 @@
+"""Lays a chart out at a paper's column widths, and saves it."""
+
+import io
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
+from matplotlib.ticker import NullLocator
+
+from headtohead.report.charts.model import Axis, Chart, Key, Panel
+from headtohead.report.drawing import marks, ticks
+from headtohead.report.drawing.lettering import Lettering, points
+from headtohead.report.drawing.marks import Look
+
+# Inches: one column and the full text width of the usual two-column conference styles.
+WIDTHS = {"narrow": 3.25, "wide": 6.75}
+_PANEL_HEIGHT = 1.8
+_TALLEST = 8.2  # leaves room on the page for a caption
+_LABEL_ROOM = 0.55  # what a panel's ticks and axis label take, across or down
+_LONGEST_CLASS = 20
+
+
+@dataclass(frozen=True)
+class Pen:
+    """What all figures of one report share."""
+
+    looks: Mapping[str, Look]
+    lettering: Lettering
+
+
+def draw(chart: Chart, width: str, pen: Pen) -> Figure:
+    """Call this, and `saved`, inside `style.styled`."""
+    inches = WIDTHS[width]
+    columns = _columns(len(chart.panels), chart.columns[width == "wide"])
+    rows = [chart.panels[at : at + columns] for at in range(0, len(chart.panels), columns)]
+    across = inches / columns
+    figure = Figure(dpi=200)
+    FigureCanvasAgg(figure)
+    legend = _add_legend(figure, chart.keys, inches, pen)
+    heights = [max(_height(panel, across, pen) for panel in row) for row in rows]
+    squeeze = min(1, (_TALLEST - legend) / sum(heights)) if len(rows) > 1 else 1
+    figure.set_size_inches(inches, sum(heights) * squeeze + legend)
+    grid = figure.add_gridspec(len(rows), columns, height_ratios=[h - _LABEL_ROOM for h in heights])
+    for at, panel in enumerate(chart.panels):
+        down = heights[at // columns] * squeeze
+        _fill(figure.add_subplot(grid[at]), panel, across, down, pen)
+    # Run once and not attached, or it would run again at each save.
+    ConstrainedLayoutEngine(w_pad=0.04, h_pad=0.04, wspace=0.03, hspace=0.03).execute(figure)
+    return figure
+
+
+def saved(figure: Figure, form: str) -> bytes:
+    """The same results give the same bytes."""
+    file = io.BytesIO()
+    if form == "pdf":
+        figure.savefig(file, format=form, metadata={"CreationDate": None})
+    else:
+        figure.savefig(file, format=form, pil_kwargs={"compress_level": 4})
+    return file.getvalue()
+
+
+def _columns(panels: int, most: int) -> int:
+    """The fewest columns that need no more rows than `most` would."""
+    return math.ceil(panels / math.ceil(panels / most))
+
+
+def _line_height(setting: str) -> float:
+    return 1.25 * points(setting) / 72
+
+
+def _add_legend(figure: Figure, keys: Sequence[Key], inches: float, pen: Pen) -> float:
+    """Returns its height."""
+    if not keys:
+        return 0
+    size = "legend.fontsize"
+    em = points(size) / 72
+    labels = [
+        pen.lettering.fitted(key.label, inches / 2 - 4 * em, size)
+        if len(keys) > 8
+        else pen.lettering.fitted(key.label, inches - 4 * em, size)
+        for key in keys
+    ]
+    for count in range(len(keys), 0, -1):
+        columns = np.array_split(labels, _columns(len(keys), count))
+        widths = [max(pen.lettering.inches(label, size) for label in each) for each in columns]
+        if sum(widths) + (3.5 * len(columns) - 1.4) * em < inches - 0.1:
+            break
+    handles = [marks.legend_handle(key, pen.looks) for key in keys]
+    legend = figure.legend(
+        handles, [" "] * len(keys), loc="outside upper center", ncols=len(columns)
+    )
+    # Set afterwards, because matplotlib may hide a label that starts with an underscore.
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.set_text(label)
+    lines = max(sum(label.count("\n") + 1 for label in each) for each in columns)
+    return lines * _line_height(size) * 1.1 + 0.08
+
+
+def _row_labels(axis: Axis, across: float, pen: Pen) -> list[str]:
+    room, remarks = min(1.9, across * 0.42), axis.remarks or [""] * len(axis.categories)
+    return [
+        "\n".join(pen.lettering.fitted(text, room, "ytick.labelsize") for text in pair if text)
+        for pair in zip(axis.categories, remarks, strict=True)
+    ]
+
+
+def _column_labels(axis: Axis, across: float, pen: Pen) -> tuple[list[str], float]:
+    """The labels, and the height that they need if they must stand on end."""
+    labels = [pen.lettering.name(name, _LONGEST_CLASS) for name in axis.categories]
+    widest = max(pen.lettering.inches(label, "xtick.labelsize") for label in labels)
+    fits = widest + 0.04 < (across - _LABEL_ROOM) / len(labels)
+    return labels, 0 if fits else widest
+
+
+def _height(panel: Panel, across: float, pen: Pen) -> float:
+    title = _title(panel, across, pen)
+    extra = (title.count("\n") + 1.4) * _line_height("axes.titlesize") if title else 0
+    if panel.y.categories:
+        labels = _row_labels(panel.y, across, pen)
+        lines = max(label.count("\n") + 1 for label in labels)
+        rows = len(labels) * (
+            lines * _line_height("ytick.labelsize") + (0.16 if len(labels) < 8 else 0.06)
+        )
+        return max(rows, 0.6) + _LABEL_ROOM + extra
+    if panel.x.categories:
+        extra += _column_labels(panel.x, across, pen)[1]
+    if panel.square:
+        return min(across, 2.6) + extra
+    return max(_PANEL_HEIGHT * panel.height * (0.9 if across < 2 else 1), 0.95) + extra
+
+
+def _title(panel: Panel, across: float, pen: Pen) -> str:
+    return pen.lettering.fitted(panel.title, across - _LABEL_ROOM + 0.05, "axes.titlesize")
+
+
+def _fill(ax: Axes, panel: Panel, across: float, down: float, pen: Pen) -> None:
+    count = len(panel.series)
+    placed = [marks.points_of(panel, each, at / count) for at, each in enumerate(panel.series)]
+    _set_limits(ax, panel, placed)
+    for guide in panel.guides:
+        marks.paint_guide(ax, guide, pen.looks)
+    for series, at in zip(panel.series, placed, strict=True):
+        if len(at.x):
+            marks.PAINTERS[series.mark](ax, at, marks.look_of(series, pen.looks))
+    if panel.title:
+        ax.set_title(_title(panel, across, pen))
+    wide, tall = across - _LABEL_ROOM, down - _LABEL_ROOM
+    if panel.y.categories:
+        labels = _row_labels(panel.y, across, pen)
+        wide -= max(pen.lettering.inches(label, "ytick.labelsize") for label in labels) - 0.35
+        ax.set_yticks(range(len(labels)), labels)
+        ax.invert_yaxis()
+        ax.tick_params(axis="y", length=0, pad=4, grid_linewidth=0)
+        ax.spines["left"].set_visible(False)
+    else:
+        ax.set_yticks(*ticks.ticks(panel.y, *ax.get_ylim(), max(3, min(6, int(tall / 0.2)))))
+    if panel.x.categories:
+        labels, upright = _column_labels(panel.x, across, pen)
+        ax.set_xticks(range(len(labels)), labels, rotation=90 if upright else 0)
+        tall -= upright
+    else:
+        ax.set_xticks(*_uncrowded_ticks(panel.x, ax.get_xlim(), wide, pen))
+    ax.set_xlabel(pen.lettering.fitted(panel.x.label, wide + 0.1, "axes.labelsize"))
+    ax.set_ylabel(pen.lettering.fitted(panel.y.label, tall + 0.15, "axes.labelsize"))
+
+
+def _uncrowded_ticks(
+    axis: Axis, limits: tuple[float, float], inches: float, pen: Pen
+) -> tuple[list[float], list[str]]:
+    for most in range(max(5, min(8, int(inches / 0.35))), 1, -1):
+        at, labels = ticks.ticks(axis, *limits, most)
+        along = np.log([*limits, *at]) if axis.log else np.array([*limits, *at])
+        gap = np.diff(along[2:]).min(initial=np.inf) / (along[1] - along[0]) * inches
+        if all(pen.lettering.inches(label, "xtick.labelsize") + 0.07 < gap for label in labels):
+            break
+    return at, labels
+
+
+def _set_limits(ax: Axes, panel: Panel, placed: Sequence[marks.Points]) -> None:
+    seen: dict[str, list[np.ndarray]] = {"x": [np.empty(0)], "y": [np.empty(0)], "diagonal": []}
+    for series, at in zip(panel.series, placed, strict=True):
+        along_x, along_y = marks.extent(series, at)
+        seen["x"] += along_x
+        seen["y"] += along_y
+    for guide in panel.guides:
+        seen[guide.along].append(np.array([guide.at, guide.until], float))
+    x, y = (ticks.limits(getattr(panel, name), np.concatenate(seen[name])) for name in "xy")
+    if panel.square:
+        half = max(np.ptp(x), np.ptp(y)) / 2
+        x, y = ((sum(ends) / 2 - half, sum(ends) / 2 + half) for ends in (x, y))
+        ax.set_box_aspect(1)
+    for axis, drawn, set_scale in (
+        (panel.x, ax.xaxis, ax.set_xscale),
+        (panel.y, ax.yaxis, ax.set_yscale),
+    ):
+        if axis.log:
+            set_scale("log")
+        drawn.set_minor_locator(NullLocator())
+    ax.set(xlim=x, ylim=y)

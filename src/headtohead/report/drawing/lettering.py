@@ -1,0 +1,77 @@
+"""Text that fits its place and that the font can print."""
+
+import re
+import unicodedata
+from collections.abc import Mapping
+
+import matplotlib
+from matplotlib import font_manager
+from matplotlib.font_manager import FontProperties
+from matplotlib.ft2font import LoadFlags
+
+from headtohead.report.escaping import visible
+
+_PIECE = re.compile(r"[^\s_/,]*[\s_/,]+|[^\s_/,]+")
+_LONGEST_NAME = 48
+
+
+class Lettering:
+    """Measures text in the fonts of the style in force, and stands in for names that they lack."""
+
+    def __init__(self, stand_ins: Mapping[str, str]) -> None:
+        families = matplotlib.rcParams["font.family"]
+        self._files = [font_manager.findfont(FontProperties(family=[name])) for name in families]
+        self._widths: dict[str, float | None] = {}
+        self._stand_ins = stand_ins
+        self.key: dict[str, str] = {}  # each stand-in that was used, with the name it stands for
+
+    def _em(self, character: str) -> float | None:
+        if character not in self._widths:
+            self._widths[character] = None
+            for font in map(font_manager.get_font, self._files):
+                if font.get_char_index(ord(character)):
+                    font.set_size(100, 72)
+                    glyph = font.load_char(ord(character), flags=LoadFlags.NO_HINTING)
+                    self._widths[character] = glyph.linearHoriAdvance / 65536 / 100
+                    break
+        return self._widths[character]
+
+    def _prints(self, text: str) -> bool:
+        # Matplotlib before 3.11 sets right-to-left scripts backwards.
+        return all(
+            self._em(c) is not None and unicodedata.bidirectional(c) not in ("R", "AL")
+            for c in text
+        )
+
+    def inches(self, text: str, size: str) -> float:
+        """The width of the longest line, in the font size of the setting `size`."""
+        ems = max(sum(self._em(c) or 0 for c in line) for line in text.split("\n"))
+        return ems * points(size) / 72
+
+    def name(self, text: str, longest: int = _LONGEST_NAME) -> str:
+        """`text` itself, or a short stand-in where it cannot be printed or is too long."""
+        shown = visible(text)
+        if self._prints(shown) and (len(shown) <= longest or text not in self._stand_ins):
+            return shown
+        stand_in = self._stand_ins.get(text)
+        if stand_in is None:
+            return "".join(c if self._prints(c) else f"(U+{ord(c):04X})" for c in shown)
+        self.key[stand_in] = text
+        return stand_in
+
+    def fitted(self, text: str, inches: float, size: str, longest: int = _LONGEST_NAME) -> str:
+        """`text` broken into lines of at most `inches`."""
+        lines = [""]
+        for piece in _PIECE.findall(self.name(text, longest)):
+            for part in [piece] if self.inches(piece.rstrip(), size) <= inches else piece:
+                if lines[-1] and self.inches((lines[-1] + part).rstrip(), size) > inches:
+                    lines.append("")
+                lines[-1] += part
+        return "\n".join(line.strip() for line in lines)
+
+
+def points(setting: str) -> float:
+    size = matplotlib.rcParams[setting]
+    if isinstance(size, str):
+        return font_manager.font_scalings[size] * matplotlib.rcParams["font.size"]
+    return size

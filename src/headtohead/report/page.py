@@ -1,0 +1,163 @@
+"""The report as one HTML file that needs nothing else."""
+
+import base64
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import jinja2
+
+from headtohead.analysis.phrases import counted
+from headtohead.report import digits, escaping
+from headtohead.report.charts.model import Chart
+from headtohead.report.charts.parts import MOST_ARMS
+from headtohead.report.findings import Findings
+from headtohead.report.methods import methods
+from headtohead.report.overview import Overview
+from headtohead.report.tables.model import Cell, Table
+
+
+@dataclass(frozen=True)
+class Picture:
+    """A drawn chart."""
+
+    chart: Chart
+    images: Mapping[str, bytes]  # PNG by width
+    key: Mapping[str, str]  # stand-ins for the names that it could not print
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    figures: tuple[str, ...] = ()
+    tables: tuple[str, ...] = ()
+    folded: tuple[str, ...] = ()  # tables that open on a click
+    lead: list[str] = field(default_factory=list)
+
+
+def _sections(findings: Findings) -> dict[str, Section]:
+    return {
+        "scale": Section("The scale", ("scale",)),
+        "fairness": Section(
+            "Was it fair?", ("tuning",), ("arms", "tuning"), ("contract",), _fairness(findings)
+        ),
+        "classes": Section(
+            "Per class",
+            ("per_class",),
+            ("per_class",),
+            (
+                "per_class_precision",
+                "per_class_f1",
+                "confused",
+                "disagreements",
+                "disputed_examples",
+            ),
+        ),
+        "calibration": Section(
+            "Calibration",
+            ("reliability", "risk_coverage"),
+            ("calibration",),
+            ("calibration_details",),
+        ),
+        "norms": Section(
+            "Feature norms",
+            ("norms",),
+            ("norms", "validity"),
+            ("per_class_feature_norm",),
+            list(filter(None, [findings.results.get("norm_finding")])),
+        ),
+        "geometry": Section("Geometry", ("angles", "plane"), ("geometry",)),
+        "embeddings": Section("Embeddings", (), ("embeddings",)),
+        "shift": Section(
+            "Shift",
+            ("shifted", "severity"),
+            ("shift", "unseen"),
+            ("shift_details", "extra_differences"),
+        ),
+        "training": Section("Training", ("training",), ("cost",)),
+    }
+
+
+def _fairness(findings: Findings) -> list[str]:
+    if unmatched := findings.listed("unmatched"):
+        return ["No: the arms were not treated alike, so there is no verdict.", *unmatched]
+    if findings.results.get("kind") == "audit":
+        return ["These models were trained elsewhere, so their tuning and budgets are unknown."]
+    trials = {arm.get("trials") or 0 for arm in findings.arms.values()}
+    if trials == {0}:
+        return [
+            "No arm was tuned: the result is about these settings, not the heads at their best."
+        ]
+    if len(trials) > 1 or len(findings.arms) < 2:
+        return []
+    return [
+        f"Every arm had {counted(trials.pop(), 'tuning trial')}, chosen among on validation "
+        "data. The arms differ only as listed here."
+    ]
+
+
+def study_page(
+    findings: Findings, pictures: Mapping[str, Picture], tables: Mapping[str, Table]
+) -> str:
+    sections = {
+        name: section
+        for name, section in _sections(findings).items()
+        if section.lead
+        or pictures.keys() & section.figures
+        or tables.keys() & {*section.tables, *section.folded}
+    }
+    return render(
+        "study.html",
+        findings=findings,
+        results=findings.results,
+        sections=sections,
+        pictures=pictures,
+        tables=tables,
+        methods=methods(findings),
+        facts=_facts(findings),
+        most_arms=MOST_ARMS,
+    )
+
+
+def _facts(findings: Findings) -> list[str]:
+    tested = (findings.data.get("sizes") or {}).get("test")
+    return [
+        f"{len(findings.classes):,} classes",
+        *([counted(tested, "test example")] if tested else []),
+        f"decided by {findings.deciding.noun}",
+    ]
+
+
+def overview_page(overview: Overview, pictures: Mapping[str, Picture], table: Table) -> str:
+    return render("overview.html", overview=overview, pictures=pictures, table=table)
+
+
+def render(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(**values)
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("headtohead.report"),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "data_url": _data_url,
+        "sort_value": _sort_value,
+        "latex": escaping.latex,
+        "brief": digits.brief,
+    }
+    return environment
+
+
+def _data_url(png: bytes) -> str:
+    return "data:image/png;base64," + base64.b64encode(png).decode()
+
+
+def _sort_value(cell: Cell) -> str:
+    value = cell.more.get("low") if cell.value is None else cell.value
+    return f"{value:.7g}" if isinstance(value, int | float) else ""

@@ -1,0 +1,113 @@
+"""What `compare` and `audit` return."""
+
+import io
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from headtohead.errors import InputError, unknown
+from headtohead.report.findings import FORMAT, Findings, Record
+from headtohead.report.frames import FRAMES
+from headtohead.report.methods import methods
+from headtohead.report.style import STYLE, Style, looks, styled
+from headtohead.report.tables import outcome
+from headtohead.store import files
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Result(Mapping[str, Any]):
+    """The contents of results.json, read like a dict. In a notebook it displays as its table."""
+
+    style = str(STYLE)  # the figures' matplotlib style, for `matplotlib.style.use`
+
+    def __init__(self, results: Record, folder: Path | None = None) -> None:
+        self._results = files.strict(results)
+        self._findings = Findings(self._results)
+        self.folder = folder
+
+    @classmethod
+    def open(cls, folder: str | Path) -> Self:
+        """Read the results.json that `compare`, `report` or `audit` left in `folder`."""
+        given = Path(folder).expanduser()
+        path = given if given.is_file() else given / "results.json"
+        try:
+            results = files.read_json(path)
+        except (OSError, ValueError) as error:
+            cause = error.strerror if isinstance(error, OSError) else "it is not valid JSON"
+            raise InputError(
+                f"Cannot read {path}: {cause}. Give the folder of a finished study; "
+                "`headtohead report FOLDER` writes the file again."
+            ) from error
+        files.check_format(
+            results.get("format") if isinstance(results, dict) else None, FORMAT, path
+        )
+        if not results.get("arms"):
+            raise InputError(f"{path} does not hold one study. Open each study's own folder.")
+        return cls(results, path.parent)
+
+    def __getitem__(self, key: str) -> Any:
+        return self._results[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._results)
+
+    def __len__(self) -> int:
+        return len(self._results)
+
+    @property
+    def verdict(self) -> str:
+        """The answer in one sentence. Where the study was changed later, the planned answer."""
+        return self._findings.headline.get("verdict") or ""
+
+    @property
+    def methods(self) -> str:
+        """A paragraph that says what was run."""
+        return methods(self._findings)
+
+    def frame(self, name: str = "metrics") -> "pd.DataFrame":
+        """A tidy frame: metrics, comparisons, per_class, trials, curves or extras."""
+        import pandas as pd
+
+        if name not in FRAMES:
+            raise unknown("frame", name, FRAMES)
+        build, columns = FRAMES[name]
+        rows = list(build(self._findings))
+        every = dict.fromkeys([*columns.split(), *(key for row in rows for key in row)])
+        return pd.DataFrame(rows, columns=list(every))
+
+    def look(self, arm: str) -> dict[str, Any]:
+        """The arm's `color` and `marker` in the report, as keywords for matplotlib."""
+        if arm not in self._findings.arms:
+            raise unknown("arm", arm, self._findings.arms)
+        with styled():
+            return looks(list(self._findings.arms))[arm]
+
+    def write(self, out: str | Path, style: Style | None = None) -> Path:
+        """Write the report to `out`, with `style` laid over ours. Returns the page's path."""
+        from headtohead.report.write import write_report
+
+        return write_report(self._results, Path(out).expanduser(), style=style)
+
+    def __repr__(self) -> str:
+        from rich.console import Console
+
+        from headtohead.report.terminal import print_findings
+
+        text = io.StringIO()
+        console = Console(file=text, width=110, color_system=None, force_jupyter=False)
+        print_findings(self._findings, console)
+        return text.getvalue().strip("\n")
+
+    def _repr_html_(self) -> str:
+        from headtohead.report.page import render
+        from headtohead.report.terminal import conclusions
+
+        findings = self._findings
+        return render(
+            "notebook.html",
+            table=outcome.main(findings),
+            cautions=findings.cautions,
+            conclusions=conclusions(findings),
+        )

@@ -1,0 +1,43 @@
+"""What each table holds, and how a table is written. A new table is a function and a line here."""
+
+from collections.abc import Callable
+from functools import partial
+
+from headtohead.report.findings import Findings
+from headtohead.report.tables import classes, measures, outcome, protocol
+from headtohead.report.tables.model import Table
+
+TABLES: dict[str, Callable[[Findings], Table | None]] = {
+    "main": outcome.main,
+    "exploratory": outcome.exploratory,
+    "ablation": outcome.ablation,
+    "other_differences": outcome.other_differences,
+    "arms": protocol.arms,
+    "tuning": protocol.tuning,
+    "contract": protocol.contract,
+    "cost": protocol.cost,
+    "per_class": partial(classes.per_class, quantity="recall"),
+    "per_class_precision": partial(classes.per_class, quantity="precision"),
+    "per_class_f1": partial(classes.per_class, quantity="f1"),
+    "per_class_feature_norm": partial(classes.per_class, quantity="feature_norm"),
+    "confused": classes.confused,
+    "disagreements": classes.disagreements,
+    "disputed_examples": classes.disputed_examples,
+    "calibration": measures.calibration,
+    "task": partial(measures.family, name="task"),
+    "calibration_details": partial(measures.family, name="calibration"),
+    "norms": partial(measures.family, name="norms"),
+    "geometry": partial(measures.family, name="geometry"),
+    "embeddings": partial(measures.family, name="embeddings"),
+    "validity": measures.validity,
+    "shift": measures.shift,
+    "shift_details": partial(measures.extra_sets, kinds=("shifted", "corrupted")),
+    "unseen": partial(measures.extra_sets, kinds=("unseen", "episodes")),
+    "extra_differences": measures.extra_differences,
+}
+
+
+def build_tables(findings: Findings) -> dict[str, Table]:
+    """The tables that these results have data for."""
+    built = {name: build(findings) for name, build in TABLES.items()}
+    return {name: table for name, table in built.items() if table and table.rows}

@@ -1,0 +1,156 @@
+"""A table as CSV, Markdown and booktabs LaTeX."""
+
+import math
+import re
+import textwrap
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from headtohead.report import escaping
+from headtohead.report.tables.model import Cell, Column, Table
+
+# LaTeX cannot break a float, so a table is cut into parts that each fit a page. Widths are in
+# characters of \footnotesize, of which this many fit 6.5 inches.
+_PAGE_WIDTH = 104
+_PAGE_LINES = 48
+_GAP = 2
+_CHARACTER_EM = 0.53
+_WIDEST = {"name": 26, "prose": 36}
+_FLOATS_IN_WAITING = 8
+
+
+def records(table: Table) -> dict[str, list[Any]]:
+    """The exact values by column name: a cell with a spread or an interval fills several."""
+    found: dict[str, list[Any]] = {}
+    for column in table.columns:
+        suffixes = list(dict.fromkeys(key for cell in column.cells for key in cell.more))
+        parts = {"": [cell.value for cell in column.cells]} if suffixes != ["low", "high"] else {}
+        parts |= {f"_{key}": [cell.more.get(key) for cell in column.cells] for key in suffixes}
+        for suffix, values in parts.items():
+            name = column.key + suffix
+            while name in found:  # an arm may be called "class"
+                name += "_"
+            found[name] = values
+    return found
+
+
+def as_csv(table: Table) -> str:
+    columns = records(table)
+    return escaping.csv_text(list(columns), zip(*columns.values(), strict=True))
+
+
+def as_markdown(table: Table) -> str:
+    def text(cell: Cell) -> str:
+        return f"**{escaping.markdown(cell.text)}**" if cell.bold else escaping.markdown(cell.text)
+
+    lines = [
+        [escaping.markdown(column.heading) for column in table.columns],
+        ["---:" if column.kind == "number" else ":---" for column in table.columns],
+        *([text(cell) for cell in row] for row in table.rows),
+    ]
+    body = "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    return f"{body}\n{escaping.markdown(f'{table.title}. {table.caption}')}\n"
+
+
+def as_latex(table: Table, name: str) -> str:
+    """Whole floats, which need only booktabs."""
+    parts = [(group, rows) for group in _column_groups(table) for rows in _row_ranges(group)]
+    floats = []
+    for number, (columns, rows) in enumerate(parts):
+        caption = f"{table.title}, continued." if number else f"{table.title}. {table.caption}"
+        label = f"tab:{name.replace('_', '-')}" + (f"-{number + 1}" if number else "")
+        floats.append(_float(columns, rows, caption, label))
+        if number % _FLOATS_IN_WAITING == _FLOATS_IN_WAITING - 1:
+            floats.append("\\clearpage\n")
+    return "% Needs \\usepackage{booktabs}.\n" + "\n".join(floats)
+
+
+def _float(columns: Sequence[Column], rows: range, caption: str, label: str) -> str:
+    widths = [_width(column) for column in columns]
+    wraps = [_longest(column) > width for column, width in zip(columns, widths, strict=True)]
+    layout = "".join(
+        f"p{{{width * _CHARACTER_EM:.1f}em}}" if wrap else "r" if column.kind == "number" else "l"
+        for column, width, wrap in zip(columns, widths, wraps, strict=True)
+    )
+    body = [
+        " & ".join(_cell(c.cells[row], wrap) for c, wrap in zip(columns, wraps, strict=True))
+        + r" \\"
+        for row in rows
+    ]
+    lines = [
+        r"\begin{table*}[tp]",
+        r"\centering",
+        rf"\caption{{{escaping.latex(caption)}}}",
+        rf"\label{{{label}}}",
+        r"\footnotesize\setlength{\tabcolsep}{4pt}",
+        rf"\begin{{tabular}}{{@{{}}{layout}@{{}}}}",
+        r"\toprule",
+        " & ".join(map(_heading, columns, widths)) + r" \\",
+        r"\midrule",
+        *body,
+        r"\bottomrule",
+        r"\end{tabular}",
+        r"\end{table*}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _cell(cell: Cell, wraps: bool) -> str:
+    if wraps:
+        # Paths and identifiers have no spaces to break at.
+        pieces = re.findall(r"[^_/ ]{0,16}[_/ ]+|[^_/ ]{1,16}", escaping.visible(cell.text))
+        text = r"\allowbreak{}".join(map(escaping.latex, pieces)).replace(r" \allowbreak{}", " ")
+        return rf"{{\raggedright {text}\strut\par}}\vskip-\baselineskip\strut"
+    text = escaping.latex(cell.text)
+    return rf"\textbf{{\boldmath {text}}}" if cell.bold else text
+
+
+def _heading(column: Column, width: int) -> str:
+    lines = [escaping.latex(line) for line in textwrap.wrap(column.heading, width)]
+    if len(lines) < 2:
+        return "".join(lines)
+    side = "r" if column.kind == "number" else "l"
+    return rf"\begin{{tabular}}[b]{{@{{}}{side}@{{}}}}" + r"\\".join(lines) + r"\end{tabular}"
+
+
+def _length(text: str) -> int:
+    """About how many average characters wide `text` prints."""
+    code_points = sum("U+" in escaping.latex(c) for c in text if not c.isascii())
+    return math.ceil(len(text) + 0.5 * sum(map(str.isupper, text)) + 9 * code_points)
+
+
+def _longest(column: Column) -> int:
+    return max(_length(text) for text in {cell.text for cell in column.cells})
+
+
+def _width(column: Column) -> int:
+    longest_word = max(map(len, column.heading.split()), default=1)
+    cells = min(_longest(column), _WIDEST.get(column.kind, _PAGE_WIDTH))
+    return max(cells, min(longest_word, 18), min(len(column.heading), 8))
+
+
+def _column_groups(table: Table) -> Iterator[list[Column]]:
+    keys = list(table.columns[: table.keys])
+    group = list(keys)
+    for column in table.columns[table.keys :]:
+        too_wide = sum(_width(each) + _GAP for each in [*group, column]) - _GAP > _PAGE_WIDTH
+        if too_wide and len(group) > len(keys):
+            yield group
+            group = list(keys)
+        group.append(column)
+    yield group
+
+
+def _row_ranges(columns: Sequence[Column]) -> Iterator[range]:
+    widths = [(column, _width(column)) for column in columns if column.kind != "number"]
+    start = used = 0
+    for row in range(len(columns[0].cells)):
+        lengths = [(_length(column.cells[row].text), width) for column, width in widths]
+        lines = max(
+            (1 if n <= width else 2 + n * 4 // (3 * width) for n, width in lengths), default=1
+        )
+        if used and used + lines > _PAGE_LINES:
+            yield range(start, row)
+            start, used = row, 0
+        used += lines
+    yield range(start, len(columns[0].cells))

@@ -1,0 +1,100 @@
+"""A table as columns of cells, each with its text and the exact numbers behind it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from headtohead.report import digits
+from headtohead.report.findings import Metric, Record
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    value: Any = None  # what CSV holds and the page sorts by; rates are fractions
+    more: Mapping[str, Any] = field(default_factory=dict)  # further CSV columns, by suffix
+    bold: bool = False
+
+
+@dataclass(frozen=True)
+class Column:
+    key: str
+    heading: str
+    cells: Sequence[Cell]
+    kind: Literal["number", "name", "prose"] = "number"
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    caption: str
+    columns: Sequence[Column]
+    keys: int = 1  # the leading columns that name a row, repeated where the table is split
+    sorts: bool = True  # false where a row leans on the one above it
+
+    @property
+    def rows(self) -> list[tuple[Cell, ...]]:
+        return list(zip(*(column.cells for column in self.columns), strict=True))
+
+
+def names(key: str, heading: str, values: Iterable[Any]) -> Column:
+    cells = [Cell("" if value is None else str(value), value) for value in values]
+    return Column(key, heading, cells, "name")
+
+
+def prose(key: str, heading: str, values: Iterable[str | None]) -> Column:
+    return Column(key, heading, [Cell(value or "", value) for value in values], "prose")
+
+
+def amounts(key: str, heading: str, values: Iterable[Any]) -> Column:
+    return Column(key, heading, [Cell(digits.brief(value), value) for value in values])
+
+
+def scores(key: str, heading: str, metric: Metric, values: Iterable[float | None]) -> Column:
+    decimals = digits.places(metric, [])
+    return Column(key, heading, [Cell(digits.shown(v, metric, decimals), v) for v in values])
+
+
+def stat_cells(metric: Metric, stats: Sequence[Record]) -> list[Cell]:
+    """Mean ± standard deviation over seeds, all to the same digit."""
+    decimals = digits.places(metric, [stat.get("std") for stat in stats])
+    cells = []
+    for stat in stats:
+        mean, std = stat.get("mean"), stat.get("std")
+        text = digits.shown(mean, metric, decimals)
+        if mean is not None and std is not None:
+            text += f" ± {digits.shown(std, metric, decimals)}"
+        cells.append(Cell(text, mean, {"std": std}))
+    return cells
+
+
+def difference_columns(
+    entries: Sequence[tuple[Metric, Record | None]], unit: str, level: str
+) -> list[Column]:
+    """The difference and its interval. An entry with no comparison is the baseline's row."""
+    half_widths: dict[Metric, list[float]] = {metric: [] for metric, _ in entries}
+    for metric, entry in entries:
+        if entry and entry.get("interval") and None not in entry["interval"]:
+            half_widths[metric].append((entry["interval"][1] - entry["interval"][0]) / 2)
+    differences, intervals = [], []
+    for metric, entry in entries:
+        decimals = digits.places(metric, half_widths[metric])
+        value, interval = (entry or {}).get("difference"), (entry or {}).get("interval")
+        low, high = interval or (None, None)
+        text = digits.shown(value, metric, decimals, signed=True) if entry else ""
+        differences.append(Cell(text, value))
+        text = digits.bounds(interval, metric, decimals) if entry else ""
+        intervals.append(Cell(text, None, {"low": low, "high": high}))
+    return [
+        Column("difference", f"Difference{unit}", differences),
+        Column("interval", f"{level} interval", intervals),
+    ]
+
+
+def filled(columns: Iterable[Column]) -> list[Column]:
+    """Without the columns that say nothing."""
+    return [
+        column
+        for column in columns
+        if any(cell.text not in ("", digits.UNDEFINED) for cell in column.cells)
+    ]

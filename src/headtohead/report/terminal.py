@@ -1,0 +1,86 @@
+"""The end of a command: the short table, the warnings, the verdict and the report's path."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import rich.box
+import rich.table
+from rich.cells import cell_len
+from rich.console import Console, JustifyMethod
+from rich.text import Text
+
+from headtohead.report.escaping import visible
+from headtohead.report.findings import Findings, Record, dig
+from headtohead.report.overview import Overview
+from headtohead.report.tables import outcome
+from headtohead.report.tables.model import Column, Table
+
+_GAP = 2
+
+
+def print_summary(results: Record, page: Path, console: Console) -> None:
+    print_findings(Findings(results), console)
+    _print_path(page, console)
+
+
+def print_overview(studies: Mapping[str, Record], page: Path, console: Console) -> None:
+    overview = Overview(studies)
+    _print(console, overview.table(), overview.cautions, [overview.verdict])
+    _print_path(page, console)
+
+
+def print_findings(findings: Findings, console: Console) -> None:
+    _print(console, outcome.main(findings), findings.cautions, conclusions(findings))
+
+
+def conclusions(findings: Findings) -> list[str]:
+    """The verdict first, then what follows from it."""
+    verdict = findings.headline.get("verdict")
+    lines = [verdict, dig(findings.headline, "recommendation", "sentence")]
+    if findings.planned:
+        lines[0] = f"Planned result: {verdict}"
+        lines.append(f"Exploratory, after the test set was seen: {findings.results['verdict']}")
+    notes = findings.having("note")
+    lines += [f"Note on {arm}: {note.rstrip('.')}." for arm, note in notes.items()]
+    return [line for line in lines if line]
+
+
+def _print(console: Console, table: Table, cautions: Sequence[str], lines: Sequence[str]) -> None:
+    console.print()
+    console.print(_short_table(table, console.width))
+    console.print()
+    # Soft wrapping leaves each sentence, and the path, whole for grep and for copying.
+    for caution in cautions:
+        console.print(Text.assemble(("Warning: ", "yellow"), visible(caution)), soft_wrap=True)
+    if cautions:
+        console.print()
+    for at, line in enumerate(lines):
+        console.print(Text(visible(line), "" if at else "bold"), soft_wrap=True)
+
+
+def _print_path(page: Path, console: Console) -> None:
+    console.print(Text(f"Report: {visible(str(page))}"), soft_wrap=True)
+
+
+def _short_table(table: Table, width: int) -> rich.table.Table:
+    """Columns after the verdict are left out where they do not fit; no number is ever cut."""
+    columns = list(table.columns)
+    needed = next((at + 1 for at, c in enumerate(columns) if c.key == "verdict"), 2)
+    while (
+        len(columns) > needed
+        and sum(_width(column) + _GAP + 1 for column in columns) > width + _GAP + 1
+    ):
+        columns.pop()
+    shown = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for column in columns:
+        side: JustifyMethod = "right" if column.kind == "number" else "left"
+        heading = Text(visible(column.heading))
+        shown.add_column(heading, justify=side, overflow="fold", max_width=_width(column))
+    for row in zip(*(column.cells for column in columns), strict=True):
+        shown.add_row(*(Text(visible(cell.text), "bold" if cell.bold else "") for cell in row))
+    return shown
+
+
+def _width(column: Column) -> int:
+    texts = [*column.heading.split(), *(cell.text for cell in column.cells)]
+    return max(cell_len(visible(text)) for text in texts)

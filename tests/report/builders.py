@@ -1,0 +1,85 @@
+"""Results as a finished study has them: the real analysis of synthetic runs, plus a protocol."""
+
+import copy
+import functools
+
+from headtohead.analysis.results import analyse
+from headtohead.store.files import strict
+from tests.analysis.builders import make_evidence
+
+AWKWARD = (
+    "a_b 5% & $#{}~^\\",
+    "[0,0.1)",
+    "$5-$10",
+    "<b>x</b>",
+    "猫",
+    "=1+1",
+    "007",
+    "_hidden",
+    "[red]a|b--c",
+    "données",
+)
+SHARED = {
+    "dataset.name": "toy",
+    "dataset.imbalance_ratio": 1.0,
+    "encoder.kind": "mlp",
+    "encoder.dim": 32,
+    "encoder.frozen": False,
+    "optim.name": "sgd",
+    "optim.momentum": 0.9,
+    "optim.schedule": "cosine",
+    "optim.warmup_epochs": 1,
+    "batch_size": 128,
+    "augment": "none",
+    "checkpoint": "last",
+}
+
+
+def study(*args, **keywords):
+    """Takes the arguments of make_evidence, with tuples for lists. The copy is the caller's."""
+    return copy.deepcopy(_study(*args, **keywords))
+
+
+@functools.cache
+def _study(*args, **keywords):
+    results = strict(analyse(make_evidence(*args, **keywords)))
+    results["data"] |= {"name": "toy", "fingerprint": "0123456789abcdef", "notes": []}
+    protocol = {
+        "command": "headtohead compare dataset=toy 'out=x (1)'",
+        "trials": 16,
+        "seeds": next(iter(results["arms"].values()))["seeds"],
+        "epochs": 20,
+        "steps": 180,
+        "shared": SHARED,
+        "versions": {"torch": "2.11.0"},
+        "devices": ["cpu"],
+        "seconds": 12.5,
+    }
+    added = {"kind": "study", "title": "toy, mlp", "version": "0.1.0", "protocol": protocol}
+    return results | added | {"exploratory": False, "planned": None, "failures": []}
+
+
+def changed_after_test():
+    """Two arms with two seeds were planned; a third arm and more seeds came later."""
+    planned, results = study(arms=2, seeds=2), study()
+    kept = {key: planned[key] for key in ("comparisons", "verdict", "recommendation")}
+    plan = {"arms": list(planned["arms"]), "seeds": 2, "trials": 16}
+    return results | {"exploratory": True, "planned": plan | kept}
+
+
+def scale_study():
+    scales = (1, 2, 4, 8, 16, 32, 64)
+    results = study(arms=("linear", *(f"scale_{s}" for s in scales), "cosine_learned"), seeds=2)
+    for scale in scales:
+        arm = results["arms"][f"scale_{scale}"]
+        arm["scale"] = float(scale)
+        del arm["search"]["scale"]
+    results["arms"]["cosine_learned"]["scale_policy"] = "learned"
+    return results
+
+
+def swept(key, values):
+    studies = {f"{key}={value}": study(gap=0.02 * at) for at, value in enumerate(values)}
+    for results, value in zip(studies.values(), values, strict=True):
+        results["protocol"]["shared"][key] = value
+    return studies

@@ -8,7 +8,7 @@ from headtohead.data.limits import check_dimensions
 from headtohead.data.npz import array_shapes, read_npz
 from headtohead.data.pool import Needs, Pool, number_splits
 from headtohead.data.problems import Problems, counted, quoted
-from headtohead.data.rows import check_names, check_vectors
+from headtohead.data.rows import MULTI_LABEL, check_names, check_vectors
 from headtohead.errors import InputError, unknown
 from headtohead.spec.data import DataSpec
 
@@ -41,7 +41,7 @@ def read_archive(path: Path, spec: DataSpec, needs: Needs) -> Pool:
         features,
         text.get("ids", rows.astype(str)),
         labels,
-        number_splits(text["split"], rows, problems) if "split" in text and needs.labels else None,
+        number_splits(text["split"], rows, needs, problems) if "split" in text else None,
         text.get("groups"),
         class_order=tuple(_text(arrays["classes"]).tolist()) if "classes" in arrays else (),
         notes=[f"Read {counted(count, 'vector')} of {dimensions:,} dimensions from {path.name}."],
@@ -66,11 +66,13 @@ def _find_arrays(
     spelled = {name.lower(): name for name in shapes if name not in spec.ignore_columns}
     names = {}
     for role, usual in _NAMES.items():
-        name = given.get(role) or next((spelled[name] for name in usual if name in spelled), None)
-        if name in shapes:
-            names[role] = name
-        elif name and needs.labels:
+        name = given.get(role)
+        if name and name not in shapes and needs.main:
             raise unknown(f"array in {path}:", name, shapes)
+        if name not in shapes:
+            name = next((spelled[name] for name in usual if name in spelled), None)
+        if name:
+            names[role] = name
     for role in ("features", "labels") if needs.labels else ("features",):
         if role not in names:
             raise InputError(
@@ -104,8 +106,7 @@ def _labels(arrays: dict[str, np.ndarray], problems: Problems) -> np.ndarray:
         one_hot = np.zeros(len(labels), bool)
         if labels.dtype.kind in "biuf":
             one_hot = ((labels == 1).sum(axis=1) == 1) & ((labels != 0).sum(axis=1) == 1)
-        fix = "Multi-label data is not supported: give each example exactly one class."
-        problems.add_rows("Not exactly one label", np.flatnonzero(~one_hot), fix)
+        problems.add_rows("Not exactly one label", np.flatnonzero(~one_hot), MULTI_LABEL)
         problems.refuse()
         labels = labels.argmax(axis=1)
     if "classes" not in arrays or labels.dtype.kind not in "iu":

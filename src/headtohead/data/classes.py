@@ -80,20 +80,21 @@ def _check(pool: Pool, given: np.ndarray, classes: tuple[str, ...]) -> None:
 
 
 def with_pattern_groups(pool: Pool, pattern: str | None, required: bool = True) -> Pool:
-    """`pool`, grouped by what `pattern` captures from each id, which for an image is its path."""
+    """`pool`, grouped by what `pattern` captures from each path, or else from each id."""
     if pattern is None:
         return pool
     if pool.groups is not None:
         raise InputError("The data has groups of its own. Leave dataset.group_pattern out.")
+    names = pool.ids if pool.file_names is None else pool.file_names
     search = re.compile(pattern).search
     # The file's name comes first, so that ^ can mean its start.
-    found = [search(name.rpartition("/")[2]) or search(name) for name in pool.ids.tolist()]
+    found = [search(name.rpartition("/")[2]) or search(name) for name in names.tolist()]
     groups = np.array(["/".join(m.groups("")) or m.group() if m else "" for m in found])
     if not (groups == "").any():
         return replace(pool, groups=groups)
     if not required:
         return pool
     raise InputError(
-        f"dataset.group_pattern {pattern!r} finds no group in {quoted(pool.ids[groups == ''], 5)}. "
+        f"dataset.group_pattern {pattern!r} finds no group in {quoted(names[groups == ''], 5)}. "
         "It must match every file name or id, with the group in round brackets."
     )

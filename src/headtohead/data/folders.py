@@ -56,7 +56,8 @@ def read_folder(root: Path, spec: DataSpec, needs: Needs) -> Pool:
         warnings=warnings,
     )
     problems = Problems(root)
-    pool = without_unreadable(pool, faults, spec.skip_unreadable, problems)
+    named = {row: f"{ids[row]} ({reason})" for row, reason in faults.items()}
+    pool = without_unreadable(pool, named, spec.skip_unreadable, problems)
     problems.refuse()
     return pool
 

@@ -13,6 +13,7 @@ import numpy as np
 from PIL import Image
 
 from headtohead.data import image_cache
+from headtohead.data.examples import Images
 from headtohead.data.images import (
     Shape,
     UnreadableImage,
@@ -27,7 +28,9 @@ from headtohead.errors import RunError
 
 Result = TypeVar("Result")
 _BLOCK = 64
-_LARGE_FILE = 20_000  # bytes; below it, threads spend their time waiting for each other
+# In bytes. Below these, threads spend their time waiting for each other.
+_LARGE_FILE = 20_000
+_LARGE_IMAGE = 100_000
 
 
 @dataclass(frozen=True)
@@ -60,14 +63,22 @@ class ImageFiles:
         raise RunError(f"{path} is not as it was at the start ({reason}). Repeat the command.")
 
     def pixels(self, shape: Shape) -> np.ndarray:
-        entry = image_cache.entry("pixels", self.digests.tobytes() + np.array(shape).tobytes())
-        if cached := image_cache.recall(entry):
-            return cached["pixels"]
-        pixels = np.empty((len(self), *shape), np.uint8)
-        for row, one in enumerate(_for_each(lambda row: fit(self.open(row), shape), self.paths)):
-            pixels[row] = one
-        image_cache.remember(entry, {"pixels": pixels})
-        return pixels
+        return cached_pixels(self, shape)
+
+
+def cached_pixels(images: Images, shape: Shape) -> np.ndarray:
+    """`images` fitted to `shape`. The cache is keyed by content, so it cannot go stale."""
+    entry = image_cache.entry("pixels", images.digests.tobytes() + np.array(shape).tobytes())
+    if cached := image_cache.recall(entry):
+        return cached["pixels"]
+    pixels = np.empty((len(images), *shape), np.uint8)
+    large = len(images) > 0 and images.shapes.prod(axis=1).mean() > _LARGE_IMAGE
+    for row, one in enumerate(
+        _for_each(lambda row: fit(images.open(row), shape), len(images), large)
+    ):
+        pixels[row] = one
+    image_cache.remember(entry, {"pixels": pixels})
+    return pixels
 
 
 def scan(paths: Sequence[str], source: Path) -> tuple[ImageFiles, dict[int, str]]:
@@ -80,10 +91,11 @@ def scan(paths: Sequence[str], source: Path) -> tuple[ImageFiles, dict[int, str]
     )
     entry = image_cache.entry("index", os.fsencode(source.absolute()))
     new = _fill_from_cache(files, entry)
+    sample = [Path(paths[row]) for row in new[:: len(new) // 8 + 1]]
+    large = any(os.path.isfile(path) and path.stat().st_size > _LARGE_FILE for path in sample)  # noqa: PTH113
+    findings = _for_each(lambda place: _inspect(paths[new[place]]), len(new), large)
     faults = {}
-    for row, found in zip(
-        new, _for_each(lambda i: _inspect(paths[new[i]]), files.paths[new]), strict=True
-    ):
+    for row, found in zip(new, findings, strict=True):
         if isinstance(found, str):
             faults[int(row)] = found
         else:
@@ -97,10 +109,10 @@ def scan(paths: Sequence[str], source: Path) -> tuple[ImageFiles, dict[int, str]
 
 
 def without_unreadable(pool: Pool, faults: dict[int, str], skip: bool, problems: Problems) -> Pool:
-    """`pool` less its unreadable images, if the user allows that; otherwise they are problems."""
+    """`pool` less the rows of `faults`, if the user allows that; otherwise they are problems."""
     if not faults:
         return pool
-    named = [f"{pool.ids[row]} ({reason})" for row, reason in faults.items()]
+    named = list(faults.values())
     if not skip or len(faults) == len(pool):
         problems.add(
             f"{counted(len(named), 'image')} cannot be read: {listing(named, SHOWN)}. "
@@ -131,14 +143,12 @@ def _inspect(path: str) -> tuple[np.ndarray, Shape] | str:
     return np.frombuffer(digest, np.uint8), (1 if is_grey(image) else 3, image.height, image.width)
 
 
-def _for_each(work: Callable[[int], Result], paths: np.ndarray) -> Iterator[Result]:
-    """`work` on each row of `paths`, in order; in threads where the files are large."""
-    sample = [Path(path) for path in paths[:: len(paths) // 8 + 1]]
-    large = any(path.is_file() and path.stat().st_size > _LARGE_FILE for path in sample)
+def _for_each(work: Callable[[int], Result], count: int, large: bool) -> Iterator[Result]:
+    """`work` on each of `count` rows, in order; in threads where the images are large."""
     with warnings.catch_warnings(), ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as threads:
         warnings.filterwarnings("ignore", module="PIL")  # odd metadata, and sizes under our limit
-        for start in _with_progress(range(0, len(paths), _BLOCK)):
-            rows = range(start, min(start + _BLOCK, len(paths)))
+        for start in _with_progress(range(0, count, _BLOCK)):
+            rows = range(start, min(start + _BLOCK, count))
             yield from threads.map(work, rows) if large else map(work, rows)
 
 

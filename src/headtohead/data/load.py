@@ -4,6 +4,7 @@ import numpy as np
 
 from headtohead.data.classes import choose_classes, with_pattern_groups
 from headtohead.data.examples import Dataset, Examples
+from headtohead.data.extras import Extras
 from headtohead.data.findings import add_findings
 from headtohead.data.fingerprints import fingerprint
 from headtohead.data.pool import SPLIT_TITLES, TEST, TRAIN, VAL
@@ -29,7 +30,8 @@ def load_dataset(spec: DataSpec) -> Dataset:
         pool.examples(np.flatnonzero(splits == split), classes) for split in (TRAIN, VAL, TEST)
     )
     shape = _shape(train, val, spec.image_size)
-    extras, extra_fingerprints = (), []
+    extras = Extras(spec, pool, classes, train, shape)
+    extras.gather(test, held_out)
     tuning = digest([classes, shape, fingerprint(train), fingerprint(val)])
     dataset = Dataset(
         name=spec.name,
@@ -37,15 +39,14 @@ def load_dataset(spec: DataSpec) -> Dataset:
         train=train,
         val=val,
         test=test,
-        extras=extras,
+        extras=tuple(extras.sets),
         shape=shape,
         tuning_fingerprint=tuning,
-        fingerprint=digest([tuning, fingerprint(test), extra_fingerprints]),
+        fingerprint=digest([tuning, fingerprint(test), extras.fingerprints]),
         notes=pool.notes,
         warnings=pool.warnings,
         feature_names=pool.feature_names,
     )
-    del pool  # a second copy of every vector
     add_findings(dataset)
     return dataset
 

@@ -24,7 +24,7 @@ def read_npz(
 ) -> dict[str, np.ndarray]:
     """The arrays in `path`, or just those named in `only`.
 
-    Numbers named in `as_float32` are converted as they are read, so the original never fills memory.
+    Numbers named in `as_float32` are converted as they are read, which saves memory.
     """
     with _opened(path) as archive:
         arrays = {}

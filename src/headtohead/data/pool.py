@@ -24,6 +24,7 @@ class Needs:
 
     labels: bool = True
     finite: bool = True
+    main: bool = True  # the study's own data, in which named columns and splits must be valid
     feature_names: tuple[str, ...] | None = None  # the table columns to read, in this order
 
 
@@ -34,6 +35,7 @@ class Pool:
     labels: np.ndarray  # str; empty where an example has none
     splits: np.ndarray | None = None  # TRAIN, VAL or TEST
     groups: np.ndarray | None = None  # str
+    file_names: np.ndarray | None = None  # str; a table's paths, where the ids may be others
     class_order: tuple[str, ...] = ()  # where the source has an order of its own
     feature_names: tuple[str, ...] | None = None
     notes: list[str] = field(default_factory=list)
@@ -51,6 +53,7 @@ class Pool:
             labels=self.labels[rows],
             splits=None if self.splits is None else self.splits[rows],
             groups=None if self.groups is None else self.groups[rows],
+            file_names=None if self.file_names is None else self.file_names[rows],
         )
 
     def examples(self, rows: np.ndarray, classes: tuple[str, ...]) -> Examples:
@@ -79,15 +82,15 @@ def number_labels(labels: np.ndarray, classes: tuple[str, ...]) -> np.ndarray:
 
 
 def number_splits(
-    names: np.ndarray, rows: np.ndarray, problems: Problems, unit: str = "row"
+    names: np.ndarray, rows: np.ndarray, needs: Needs, problems: Problems
 ) -> np.ndarray:
     """TRAIN, VAL or TEST for each of a source's split names."""
     spellings, which = np.unique(names, return_inverse=True)
     known = np.array([SPLIT_NAMES.get(name.strip().lower(), UNUSED) for name in spellings], np.int8)
-    problems.add_rows(
-        f"An unknown split ({quoted(spellings[known == UNUSED], 5)})",
-        rows[known[which] == UNUSED],
-        "Give every row train, val or test, or leave the splits out to have them drawn.",
-        unit,
-    )
+    if needs.main:
+        problems.add_rows(
+            f"An unknown split ({quoted(spellings[known == UNUSED], 5)})",
+            rows[known[which] == UNUSED],
+            "Give every row train, val or test, or leave the splits out to have them drawn.",
+        )
     return known[which]

@@ -19,11 +19,11 @@ class Problems:
     def add(self, message: str) -> None:
         self.found.append(message)
 
-    def add_rows(self, fault: str, rows: np.ndarray, fix: str, unit: str = "row") -> None:
+    def add_rows(self, fault: str, rows: np.ndarray, fix: str) -> None:
         """Record that each of `rows`, numbered as the user sees them, has `fault`."""
         if len(rows):
             plural = "s" if len(rows) > 1 else ""
-            self.add(f"{fault} in {unit}{plural} {listing(rows, SHOWN)}. {fix}")
+            self.add(f"{fault} in row{plural} {listing(rows, SHOWN)}. {fix}")
 
     def refuse(self) -> None:
         if self.found:

@@ -1,11 +1,14 @@
 """Checks that the rows of tables and archives share."""
 
+import re
 from collections.abc import Iterator
 
 import numpy as np
 
 from headtohead.data.pool import Needs, Pool
 from headtohead.data.problems import Problems, quoted
+
+MULTI_LABEL = "Multi-label data is not supported: give each example exactly one class."
 
 
 def blocks(vectors: np.ndarray) -> Iterator[np.ndarray]:
@@ -14,33 +17,40 @@ def blocks(vectors: np.ndarray) -> Iterator[np.ndarray]:
     return (vectors[start : start + step] for start in range(0, len(vectors), step))
 
 
-def check_vectors(
-    vectors: np.ndarray, rows: np.ndarray, problems: Problems, unit: str = "row"
-) -> None:
+def check_vectors(vectors: np.ndarray, rows: np.ndarray, problems: Problems) -> None:
     finite = np.concatenate([np.isfinite(block).all(axis=1) for block in blocks(vectors)])
     problems.add_rows(
         "A feature that is missing, NaN, infinite or beyond float32",
         rows[~finite],
         "Recompute or remove those examples.",
-        unit,
     )
 
 
-def check_names(
-    pool: Pool, rows: np.ndarray, needs: Needs, problems: Problems, unit: str = "row"
-) -> None:
+def check_names(pool: Pool, rows: np.ndarray, needs: Needs, problems: Problems) -> None:
     if not needs.labels:
         return
     empty = np.char.strip(pool.labels) == ""
-    problems.add_rows("An empty label", rows[empty], "Label or remove those examples.", unit)
+    problems.add_rows("An empty label", rows[empty], "Label or remove those examples.")
+    if joined := _joined_labels(set(pool.labels.tolist())):
+        fault = f"Several labels in one cell ({quoted(joined, 3)})"
+        problems.add_rows(fault, rows[np.isin(pool.labels, joined)], MULTI_LABEL)
     if pool.groups is not None:
         fix = "Give every example a group, if need be one of its own."
-        problems.add_rows("An empty group", rows[np.char.strip(pool.groups) == ""], fix, unit)
-    if isinstance(pool.inputs, np.ndarray) and pool.groups is None:
-        repeats = len(pool) - len(set(pool.ids.tolist()))
-        if repeats:
-            ids, counts = np.unique(pool.ids, return_counts=True)
-            pool.warnings.append(
-                f"Some ids occur more than once: {quoted(ids[counts > 1], 3)}. If rows with one id "
-                "belong together, name that column in dataset.group_column."
-            )
+        problems.add_rows("An empty group", rows[np.char.strip(pool.groups) == ""], fix)
+    elif len(set(pool.ids.tolist())) < len(pool):
+        ids, counts = np.unique(pool.ids, return_counts=True)
+        pool.warnings.append(
+            f"Some ids occur more than once: {quoted(ids[counts > 1], 3)}. If rows with one id "
+            "belong together, name that column in dataset.group_column."
+        )
+
+
+def _joined_labels(labels: set[str]) -> list[str]:
+    """Those that list other labels. A comma alone proves nothing, as in `tabby, tabby cat`."""
+    parts = {label: [part.strip(" []'\"") for part in re.split("[|;,]", label)] for label in labels}
+    single = {found[0] for found in parts.values() if len(found) == 1}
+    return sorted(
+        label
+        for label, found in parts.items()
+        if len(found) > 1 and (single.issuperset(found) or label.startswith(("['", '["')))
+    )

@@ -1,6 +1,8 @@
 """Recognises what a path holds, and hands it to its reader."""
 
 import os
+import unicodedata
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -28,7 +30,7 @@ def peek_kind(spec: DataSpec) -> Kind:
     path = existing(spec.path)
     form = _form(path)
     if form == "table":
-        from headtohead.data.manifests import is_manifest
+        from headtohead.data.tabular import is_manifest
 
         return "images" if is_manifest(path, spec) else "vectors"
     return "vectors" if form == "archive" else "images"
@@ -54,15 +56,36 @@ def read_source(spec: DataSpec) -> Pool:
     return pool
 
 
+def standard_episodes(spec: DataSpec) -> dict[str, str]:
+    """Omniglot's one-shot runs, where they lie beside its alphabets."""
+    if spec.source != "omniglot" or spec.path is None:
+        return {}
+    folders = (existing(spec.path) / name for name in ("runs", "all_runs"))
+    return next(({"one_shot": str(folder)} for folder in folders if folder.is_dir()), {})
+
+
 def read_path(location: str | os.PathLike[str], spec: DataSpec, needs: Needs) -> Pool:
-    path = existing(location)
+    pool = _read(existing(location), spec, needs)
+    groups = None if pool.groups is None else _composed(pool.groups)
+    return replace(pool, labels=_composed(pool.labels), groups=groups)
+
+
+def _composed(names: np.ndarray) -> np.ndarray:
+    """`names` with é as one character: macOS stores it as two, which look the same."""
+    spellings = {name: unicodedata.normalize("NFC", name) for name in set(names.tolist())}
+    if all(name == composed for name, composed in spellings.items()):
+        return names
+    return np.array([spellings[name] for name in names.tolist()])
+
+
+def _read(path: Path, spec: DataSpec, needs: Needs) -> Pool:
     form = _form(path)
     if form == "archive":
         return read_archive(path, spec, needs)
     if form == "image":
         return _read_one_image(path, needs)
     if form == "table":
-        from headtohead.data.manifests import read_rows  # pyarrow is slow to import
+        from headtohead.data.tabular import read_rows  # pyarrow is slow to import
 
         return read_rows(path, spec, needs)
     for standard in STANDARD.values():

@@ -1,0 +1,150 @@
+"""What each column of a table is for."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+from headtohead.data.images import is_image_name
+from headtohead.data.pool import Needs
+from headtohead.data.problems import counted, quoted
+from headtohead.data.table import Table
+from headtohead.data.text_tables import plain_name
+from headtohead.errors import InputError, unknown
+from headtohead.spec.data import DataSpec
+
+USUAL_NAMES = {
+    "label": ("label", "labels", "class", "target", "category", "class_name", "label_name"),
+    "path": (
+        *("path", "image_path", "img_path", "file_path", "filepath"),
+        *("file_name", "filename", "file", "image", "img"),
+    ),
+    "split": ("split", "splits"),
+    "group": ("group", "groups", "group_id"),
+    "id": ("id", "ids"),
+}
+_VECTOR_NAMES = ("embedding", "embeddings", "features", "feature", "vector", "vectors", "emb")
+_ID = re.compile(
+    r"(.*[_.])?(ids?|idx|index|uuid|guid)|id_\D.*|_?index_level_\d+_?|level_0|unnamed:.*"
+    r"|row_?(n[uo]m?(ber)?|id)?|key|no\.?|nr\.?|#|k?fold"
+)
+# This many numbers beside a path are an embedding of the image, not its width, height or box.
+_EMBEDDING_LENGTH = 8
+
+
+@dataclass(frozen=True)
+class Columns:
+    roles: dict[str, str]  # by the keys of USUAL_NAMES
+    features: tuple[str, ...]  # empty in a manifest
+    chosen: bool  # whether the features were named, rather than recognised
+    id_like: tuple[str, ...]
+
+
+def header_marks(spec: DataSpec, needs: Needs) -> list[str]:
+    given = [getattr(spec, f"{role}_column") for role in USUAL_NAMES]
+    usual = [*USUAL_NAMES["label"], *USUAL_NAMES["path"][:7], *_VECTOR_NAMES]
+    return [*filter(None, given), *spec.feature_columns, *(needs.feature_names or ()), *usual]
+
+
+def choose_columns(table: Table, spec: DataSpec, needs: Needs) -> Columns:
+    ignored = set(_named(table, spec.ignore_columns, "ignore_columns", needs))
+    chosen = _named(table, spec.feature_columns, "feature_columns", needs)
+    known = [table.find(name) for name in needs.feature_names or ()]
+    roles = _roles(table, spec, needs, ignored | {*chosen, *filter(None, known)})
+    # A second label column, such as the class's number, would give the answer away.
+    reserved = {*roles.values(), *ignored, *map(table.find, USUAL_NAMES["label"])}
+    others = [name for name in table.names if name not in reserved]
+    id_like = tuple(name for name in others if name in table.indexes or _is_id_name(name))
+    others = [name for name in others if name not in id_like]
+    if any(known):
+        return Columns(roles, _as_trained(table, needs.feature_names or (), others), True, id_like)
+    if chosen:
+        return Columns(roles, tuple(chosen), True, id_like)
+    lists = [name for name in others if table.is_list(name)]
+    numeric = [name for name in others if table.is_numeric(name)]
+    if "path" in roles and (spec.path_column or _points_to_images(table, roles, lists, numeric)):
+        return Columns(roles, (), False, id_like)
+    return Columns(roles, _features(table, lists, numeric), False, id_like)
+
+
+def numbered_stems(names: tuple[str, ...] | list[str]) -> set[str]:
+    """The stems that several names share, as f is shared by f0 and f1."""
+    stems = Counter(filter(None, map(stem, names)))
+    return {found for found, count in stems.items() if count > 1}
+
+
+def stem(name: str) -> str | None:
+    found = re.fullmatch(r"(.*?)\d+", plain_name(name))
+    return found and f"{found[1]}#"
+
+
+def _is_id_name(name: str) -> bool:
+    return bool(_ID.fullmatch(plain_name(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name))))
+
+
+def _named(table: Table, names: tuple[str, ...], key: str, needs: Needs) -> list[str]:
+    for name in names:
+        if needs.main and not table.find(name):
+            raise unknown(f"column in dataset.{key}:", name, table.names[:50])
+    return [found for name in names if (found := table.find(name))]
+
+
+def _roles(table: Table, spec: DataSpec, needs: Needs, taken: set[str]) -> dict[str, str]:
+    roles = {}
+    for role in USUAL_NAMES:
+        given = getattr(spec, f"{role}_column")
+        if found := _named(table, (given,) if given else (), f"{role}_column", needs):
+            roles[role] = found[0]
+    if clash := taken & {roles.get("label")}:
+        raise InputError(f"The label column {quoted(clash)} cannot also be a feature or ignored.")
+    for role, usual in USUAL_NAMES.items():
+        free = [n for n in map(table.find, usual) if n and n not in {*taken, *roles.values()}]
+        if free and role not in roles:
+            roles[role] = free[0]
+    if needs.labels and "label" not in roles:
+        raise InputError(
+            f"{table.path} has no column named label; it has {quoted(table.names)}. Rename the "
+            "column that holds the classes, or name it in dataset.label_column."
+        )
+    return roles
+
+
+def _points_to_images(
+    table: Table, roles: dict[str, str], lists: list[str], numeric: list[str]
+) -> bool:
+    embedded = len(numeric) >= _EMBEDDING_LENGTH or any(
+        plain_name(name) in _VECTOR_NAMES or table.list_length(name) >= _EMBEDDING_LENGTH
+        for name in lists
+    )
+    images = any(map(is_image_name, table.sample(roles["path"])))
+    return not (lists or numeric) or (images and not embedded and not numbered_stems(numeric))
+
+
+def _features(table: Table, lists: list[str], numeric: list[str]) -> tuple[str, ...]:
+    usual = [name for name in lists if plain_name(name) in _VECTOR_NAMES]
+    if len(lists) > 1 and len(usual) != 1:
+        raise InputError(
+            f"{table.path} has several list columns: {quoted(lists)}. Name the one to use in "
+            "dataset.feature_columns."
+        )
+    if not lists and not numeric:
+        raise InputError(
+            f"{table.path} has neither features nor a column named path; its columns are "
+            f"{quoted(table.names)}. Vectors need one column of lists or several of numbers "
+            "(dataset.feature_columns); images need their paths (dataset.path_column)."
+        )
+    return tuple(usual or lists or numeric)
+
+
+def _as_trained(table: Table, names: tuple[str, ...], others: list[str]) -> tuple[str, ...]:
+    """The columns called `names`, in that order, wherever they lie in the table."""
+    found = tuple(filter(None, map(table.find, names)))
+    stems, used = numbered_stems(names), set(found)
+    further = [name for name in others if name not in used and stem(name) in stems]
+    if further or len(found) < len(names):
+        missing = [name for name in names if not table.find(name)]
+        differs = f"lacks {quoted(missing, 5)}" if missing else f"adds {quoted(further, 5)}"
+        raise InputError(
+            f"{table.path} has {counted(len(found) + len(further), 'feature column')}, and the "
+            f"training data had {len(names):,}: it {differs}. Give it the same columns."
+        )
+    return found

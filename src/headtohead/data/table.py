@@ -1,0 +1,229 @@
+"""A table's columns as text or numbers, whichever format held them."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from headtohead.data import numerals
+from headtohead.data.limits import MAX_NAME_LENGTH, check_dimensions, check_memory
+from headtohead.data.problems import Problems, listing, quoted
+from headtohead.data.text_tables import plain_name
+from headtohead.errors import InputError
+
+SAMPLE_ROWS = 200
+Fault = tuple[int, str, object]  # row, column, cell
+
+
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    types: dict[str, pa.DataType]  # by column; all text, except in Parquet
+    rows: np.ndarray  # each row's number as an editor shows it; from 1 in Parquet
+    # Some columns, a block of rows at a time, so that a large file is never held twice.
+    read: Callable[[Sequence[str]], Iterator[list[pa.Array]]]
+    decimal: numerals.DecimalMark | None = None
+    lists: frozenset[str] = frozenset()  # columns that the format itself marks as lists
+    indexes: frozenset[str] = frozenset()  # columns that pandas wrote as its index
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        plain = {plain_name(name): name for name in reversed(self.types)}
+        object.__setattr__(self, "_spellings", plain | {name: name for name in self.types})
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.types)
+
+    def find(self, *names: str) -> str | None:
+        """The first of `names` that is a column, in any case and spacing, as the file spells it."""
+        spellings = self.__dict__["_spellings"]
+        found = (spellings.get(name) or spellings.get(plain_name(name)) for name in names)
+        return next(filter(None, found), None)
+
+    def text(self, name: str) -> np.ndarray:
+        """A column as it is spelled, with "" where a cell is empty."""
+        parts = [self._as_text(name, cells) for (cells,) in self.read([name])]
+        longest = max(pc.max(pc.utf8_length(cells)).as_py() or 0 for cells in parts)
+        if longest > MAX_NAME_LENGTH:
+            raise InputError(
+                f"The column {name!r} of {self.path} has a cell of {longest:,} characters, and the "
+                f"limit for a label, id or path is {MAX_NAME_LENGTH:,}. Is it the right column?"
+            )
+        return np.concatenate([np.array(cells.to_pylist(), str) for cells in parts])
+
+    def sample(self, name: str) -> list[str]:
+        """The first cells of a text column that hold a value."""
+        found: list[str] = []
+        for (cells,) in self.read([name]) if _is_text(self.types[name]) else ():
+            for start in range(0, len(cells), SAMPLE_ROWS):
+                some = self._as_text(name, cells.slice(start, SAMPLE_ROWS)).to_pylist()
+                found += [cell for cell in some if cell.strip().lower() not in numerals.MISSING]
+                if len(found) >= SAMPLE_ROWS // 10:
+                    return found
+        return found
+
+    def is_list(self, name: str) -> bool:
+        """Whether a column holds lists of numbers."""
+        if _is_list(kind := self.types[name]):
+            return _is_number(kind.value_type)
+        return _mostly(numerals.looks_like_list, self.sample(name)[:9])
+
+    def is_numeric(self, name: str) -> bool:
+        if _is_number(self.types[name]):
+            return True
+        sample = self.sample(name)
+        return _mostly(numerals.looks_numeric, sample) and not self.is_list(name)
+
+    def list_length(self, name: str) -> int:
+        """The usual length of a list column's lists."""
+        for (cells,) in self.read([name]):
+            lengths = _lengths(self._as_lists(name, cells))
+            if lengths.any():
+                return int(Counter(lengths[lengths > 0].tolist()).most_common(1)[0][0])
+        return 0
+
+    def numbers(
+        self, names: Sequence[str], dtype: type = np.float32, problems: Problems | None = None
+    ) -> np.ndarray:
+        """[N, D], from one list column or from numeric ones, with NaN where a cell is empty.
+
+        Text and ragged lists are refused by row, or added to `problems` if that is given.
+        """
+        listed = len(names) == 1 and self.is_list(names[0])
+        width = max(1, self.list_length(names[0])) if listed else len(names)
+        check_dimensions(width, self.path)
+        check_memory(len(self) * width * np.dtype(dtype).itemsize, self.path)
+        values: np.ndarray = np.empty((len(self), width), dtype)
+        found = problems or Problems(self.path)
+        with np.errstate(over="ignore"):  # the caller finds the infinities, by row
+            faults = (self._fill_lists if listed else self._fill_columns)(names, values, found)
+        if faults:
+            _report(faults, found)
+        if problems is None:
+            found.refuse()
+        return values
+
+    def _blocks(self, names: Sequence[str]) -> Iterator[tuple[slice, list[pa.Array]]]:
+        start = 0
+        for columns in self.read(names):
+            yield slice(start, start := start + len(columns[0])), columns
+
+    def _fill_columns(self, names: Sequence[str], values: np.ndarray, _: Problems) -> list[Fault]:
+        written = [name for name in names if _is_text(self.types[name])]
+        mark = self._decimal_mark(written) if written else "point"
+        faults: list[Fault] = []
+        for span, columns in self._blocks(names):
+            block = np.empty(values[span].shape[::-1], values.dtype)
+            for place, (name, cells) in enumerate(zip(names, columns, strict=True)):
+                if _is_number(cells.type) or pa.types.is_boolean(cells.type):
+                    block[place] = _to_numpy(cells)
+                    continue
+                block[place], faulty = numerals.parse_numbers(self._as_text(name, cells), mark)
+                faults += [(self.rows[span][row], name, cells[row].as_py()) for row in faulty]
+            values[span] = block.T
+        return faults
+
+    def _decimal_mark(self, names: list[str]) -> numerals.DecimalMark:
+        cells = (
+            self._as_text(name, column)
+            for columns in self.read(names)
+            for name, column in zip(names, columns, strict=True)
+        )
+        mark = self.decimal or numerals.find_decimal_mark(cells)
+        if mark is None:
+            raise InputError(
+                f"The commas in the numbers of {self.path} could mark decimals or thousands, as in "
+                "1,234. Say which: dataset.decimal=comma, or dataset.decimal=point."
+            )
+        if mark == "comma":
+            self.notes.append("Read commas in numbers as decimal marks.")
+        return mark
+
+    def _fill_lists(self, names: Sequence[str], values: np.ndarray, found: Problems) -> list[Fault]:
+        (name,), width = names, values.shape[1]
+        faults: list[Fault] = []
+        ragged = []
+        for span, (cells,) in self._blocks(names):
+            lists = self._as_lists(name, cells)
+            lengths = _lengths(lists)
+            whole = lengths == width
+            ragged.append(self.rows[span][~whole & (lengths > 0)])
+            items = (lists if whole.all() else lists.filter(whole)).flatten()
+            if _is_number(items.type):
+                numbers = _to_numpy(items)
+            else:
+                numbers, faulty = numerals.parse_items(self._as_text(name, items))
+                rows = self.rows[span][whole]
+                faults += [(rows[i // width], name, items[i].as_py()) for i in faulty]
+            values[span][whole] = numbers.reshape(-1, width)
+            values[span][~whole] = np.where(lengths[~whole], 0, np.nan)[:, None]
+        fault = f"A list in {name!r} that has more or fewer than the usual {width:,} numbers"
+        found.add_rows(fault, np.concatenate(ragged), "Recompute or remove those examples.")
+        return faults
+
+    def _as_lists(self, name: str, cells: pa.Array) -> pa.Array:
+        return cells if _is_list(cells.type) else numerals.split_lists(self._as_text(name, cells))
+
+    def _as_text(self, name: str, cells: pa.Array) -> pa.Array:
+        if pa.types.is_floating(cells.type):
+            cells = pc.if_else(pc.is_nan(cells), None, cells)
+        try:
+            text = cells.cast(pa.string())
+        except pa.ArrowException:
+            raise InputError(
+                f"The column {name!r} of {self.path} holds {cells.type}, where plain text or a "
+                "number is needed. Convert it, or name another column."
+            ) from None
+        return pc.fill_null(text, "") if text.null_count else text
+
+
+def _report(faults: list[Fault], problems: Problems) -> None:
+    faults.sort(key=lambda fault: fault[0])
+    cells = listing(
+        [f"{str(cell)[:40]!r} (row {row}, column {name!r})" for row, name, cell in faults], 10
+    )
+    shortened = any("..." in str(cell) for _, _, cell in faults)
+    columns = quoted(dict.fromkeys(name for _, name, _ in faults), 3)
+    problems.add(
+        f"Not a plain number: {cells}. "
+        + (
+            "The vectors were shortened when they were printed: save them as Parquet or .npz."
+            if shortened
+            else f"Correct those cells, or leave {columns} out with dataset.ignore_columns=[NAME]."
+        )
+    )
+
+
+def _mostly(test: Callable[[str], bool], cells: list[str]) -> bool:
+    return bool(cells) and 2 * sum(map(test, cells)) >= len(cells)
+
+
+def _lengths(lists: pa.Array) -> np.ndarray:
+    return pc.fill_null(pc.list_value_length(lists), 0).to_numpy()
+
+
+def _to_numpy(numbers: pa.Array) -> np.ndarray:
+    if numbers.null_count or not pa.types.is_floating(numbers.type):
+        numbers = numbers.cast(pa.float64(), safe=False)
+    return numbers.to_numpy(zero_copy_only=False)
+
+
+def _is_text(kind: pa.DataType) -> bool:
+    return kind in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def _is_number(kind: pa.DataType) -> bool:
+    return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+
+
+def _is_list(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)

@@ -1,0 +1,161 @@
+"""The one reader of CSV, TSV, JSON Lines and Parquet."""
+
+import os
+import zlib
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from itertools import chain, islice
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from headtohead.data import encodings
+from headtohead.data.limits import check_dimensions, check_memory
+from headtohead.data.problems import Problems, existing, quoted, unreadable
+from headtohead.data.table import Table
+from headtohead.data.text_tables import Sheet, plain_name, read_delimited, read_json
+from headtohead.errors import InputError
+from headtohead.spec.data import DataSpec
+
+__all__ = ["Table", "read_table"]
+
+_HEADER_MARKS = ("label", "labels", "path", "split")
+
+
+def read_table(
+    path: str | os.PathLike[str],
+    spec: DataSpec | None = None,
+    *,
+    expected: Collection[str] = (),
+    limit: int | None = None,
+    problems: Problems | None = None,
+) -> Table:
+    """The table at `path`, or at least its first `limit` rows.
+
+    `spec` may fix the separator, decimal mark and encoding. `expected` names columns by which to
+    tell the header from a title. Ragged rows are refused, or added to `problems` if that is given.
+    """
+    file, found = existing(path), problems or Problems(path)
+    try:
+        if _is_parquet(file):
+            table = _read_parquet(file)
+        else:
+            marks = {plain_name(name) for name in (*_HEADER_MARKS, *expected)}
+            table = _read_text(file, spec or DataSpec(), marks, limit, found)
+    except UnicodeError as error:
+        raise InputError(f"Cannot decode {path} ({error}). {encodings.FIX}") from None
+    except (OSError, EOFError, zlib.error, pa.ArrowException) as error:
+        raise unreadable(path, error) from None
+    if problems is None or not len(table):
+        found.refuse()
+    if not len(table):
+        raise InputError(f"{path} has no rows of data. Export the table again.")
+    return table
+
+
+def _is_parquet(path: Path) -> bool:
+    if path.suffix.lower() in (".parquet", ".pq"):
+        return True
+    with path.open("rb") as file:
+        return file.read(4) == b"PAR1"
+
+
+def _read_parquet(path: Path) -> Table:
+    parts = sorted(path.glob("[!._]*.parquet")) if path.is_dir() else [path]
+    schemas = [pq.read_schema(part) for part in parts]
+    if not schemas or any(schema != schemas[0] for schema in schemas):
+        raise InputError(f"{path} holds no Parquet parts of one schema. Save it as a single file.")
+    stored = dict(zip(_unique_names(schemas[0].names, path), schemas[0], strict=True))
+    types = {name: _plain(pa.nulls(0, column.type)).type for name, column in stored.items()}
+
+    def read(names: Sequence[str]) -> Iterator[list[pa.Array]]:
+        columns = [stored[name].name for name in names]
+        try:
+            for part in parts:
+                # Unbuffered, the reader would first take in a whole row group.
+                with pq.ParquetFile(part, pre_buffer=False, buffer_size=2**16) as file:
+                    for batch in file.iter_batches(4096, columns=columns, use_threads=False):
+                        yield [_plain(batch.column(column)) for column in columns]
+        except (OSError, pa.ArrowException) as error:
+            raise unreadable(path, error) from None
+
+    count = sum(pq.read_metadata(part).num_rows for part in parts)
+    check_memory(8 * count, path)
+    indexes = (schemas[0].pandas_metadata or {}).get("index_columns", [])
+    return Table(
+        path,
+        types,
+        np.arange(1, count + 1),
+        read,
+        lists=frozenset(name for name, kind in types.items() if hasattr(kind, "value_field")),
+        indexes=frozenset(name for name in indexes if isinstance(name, str)),
+    )
+
+
+def _plain(cells: pa.Array) -> pa.Array:
+    if isinstance(cells, pa.DictionaryArray):
+        return cells.dictionary_decode()
+    return cells.storage if isinstance(cells, pa.ExtensionArray) else cells
+
+
+def _read_text(
+    path: Path, spec: DataSpec, marks: set[str], limit: int | None, problems: Problems
+) -> Table:
+    check_memory(2 * path.stat().st_size, path)
+    warnings: list[str] = []
+    encoding = encodings.find_encoding(path, spec.encoding, warnings)
+    with encodings.open_text(path, encoding) as file:
+        suffixes = {suffix.lower() for suffix in path.suffixes[-2:]}
+        is_json = bool(suffixes & {".jsonl", ".ndjson", ".json"}) or file.read(2) == '{"'
+        file.seek(0)
+        if is_json:
+            sheet = read_json(file, problems)
+        else:
+            sheet = read_delimited(file, spec.separator, marks, problems)
+        rows, blocks = _store(sheet, limit, path, trim=not is_json)
+    places = {name: place for place, name in enumerate(_unique_names(sheet.names, path))}
+    while sheet.names and not sheet.names.pop():  # a separator at the end of each row
+        places.popitem()
+
+    def read(names: Sequence[str]) -> Iterator[list[pa.Array]]:
+        for block in blocks:
+            absent = pa.repeat("", len(block[0]))  # a JSON key that only later rows have
+            yield [block[places[n]] if places[n] < len(block) else absent for n in names]
+
+    return Table(
+        path,
+        dict.fromkeys(places, pa.string()),
+        np.array(rows, int),
+        read,
+        "point" if is_json else spec.decimal,
+        frozenset(name.strip() for name in sheet.lists),
+        notes=sheet.notes,
+        warnings=warnings,
+    )
+
+
+def _store(
+    sheet: Sheet, limit: int | None, path: Path, trim: bool
+) -> tuple[list[int], list[list[pa.Array]]]:
+    """The rows' numbers, and their cells as blocks of Arrow columns: a fifth of Python's size."""
+    numbers, blocks, rows = [], [], islice(sheet.rows, limit)
+    check_dimensions(len(sheet.names) - 16, path)  # less a few that are not features
+    while some := list(islice(rows, max(16, min(2048, 2**21 // (len(sheet.names) or 1))))):
+        width = len(sheet.names)
+        padded = (cells + [""] * (width - len(cells)) for _, cells in some)
+        flat = pa.array(list(chain.from_iterable(padded)), pa.string())
+        flat = pc.utf8_trim_whitespace(flat) if trim else flat
+        by_column = flat.take(np.arange(len(flat)).reshape(-1, width).T.ravel())
+        blocks.append([by_column.slice(place * len(some), len(some)) for place in range(width)])
+        numbers += [number for number, _ in some]
+    return numbers, blocks
+
+
+def _unique_names(names: list[str], path: Path) -> list[str]:
+    named = [name.strip() or f"Unnamed: {place}" for place, name in enumerate(names)]
+    if repeated := [name for name, count in Counter(named).items() if count > 1]:
+        raise InputError(f"{path} has more than one column named {quoted(repeated)}. Rename them.")
+    return named

@@ -1,0 +1,180 @@
+"""Tables of vectors, and manifests of images."""
+
+import os
+import re
+import unicodedata
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from headtohead.data.columns import Columns, choose_columns, header_marks, numbered_stems, stem
+from headtohead.data.image_files import scan, without_unreadable
+from headtohead.data.pool import SPLIT_NAMES, Needs, Pool, number_splits
+from headtohead.data.problems import Problems, counted, quoted
+from headtohead.data.rows import MULTI_LABEL, check_names, check_vectors
+from headtohead.data.table import SAMPLE_ROWS
+from headtohead.data.tables import Table, read_table
+from headtohead.errors import InputError
+from headtohead.spec.data import DataSpec
+
+_FEWEST_FOR_INDEX = 10  # with fewer rows, a real feature may well count upwards
+
+
+def is_manifest(path: Path, spec: DataSpec) -> bool:
+    marks = header_marks(spec, Needs())
+    table = read_table(path, spec, expected=marks, limit=SAMPLE_ROWS, problems=Problems(path))
+    return not choose_columns(table, spec, Needs()).features
+
+
+def read_rows(path: Path, spec: DataSpec, needs: Needs) -> Pool:
+    problems = Problems(path)
+    table = read_table(path, spec, expected=header_marks(spec, needs), problems=problems)
+    columns = choose_columns(table, spec, needs)
+    roles = columns.roles
+    if roles.get("label") in table.lists:
+        raise InputError(f"The column {roles['label']!r} of {path} holds lists. {MULTI_LABEL}")
+    text = {role: table.text(name) for role, name in roles.items()}
+    pool = Pool(
+        np.empty(0),
+        _ids(table, columns, text),
+        text.get("label", np.full(len(table), "")),
+        number_splits(text["split"], table.rows, needs, problems) if "split" in text else None,
+        text.get("group"),
+        text.get("path"),
+        notes=table.notes,
+        warnings=table.warnings,
+    )
+    check_names(pool, table.rows, needs, problems)
+    if columns.features:
+        pool = _with_vectors(pool, table, columns, needs, problems)
+    else:
+        pool = _with_images(pool, text["path"], table, spec, needs, problems)
+    problems.refuse()
+    _describe_columns(pool, table, columns, needs)
+    return pool
+
+
+def _ids(table: Table, columns: Columns, text: dict[str, np.ndarray]) -> np.ndarray:
+    """The id column; or the paths; or the first id-like column that tells all rows apart."""
+    if "id" in text or "path" in text:
+        return text["id" if "id" in text else "path"]
+    named_first = sorted(columns.id_like, key=lambda name: name.startswith(("Unnamed", "__")))
+    for name in named_first:
+        if name not in table.lists and len(set((ids := table.text(name)).tolist())) == len(table):
+            return ids
+    return np.arange(len(table)).astype(str)
+
+
+def _with_vectors(
+    pool: Pool, table: Table, columns: Columns, needs: Needs, problems: Problems
+) -> Pool:
+    names = columns.features
+    vectors = table.numbers(names, problems=problems)
+    listed = len(names) == 1 and table.is_list(names[0])
+    if not listed and not columns.chosen:
+        vectors, names = _without_counters(vectors, names, pool)
+        if needs.feature_names:
+            pool.warnings.append(
+                f"The columns of {table.path.name} are not named like the training data's "
+                f"({quoted(needs.feature_names, 3)}), so they were taken in the file's order."
+            )
+    if needs.finite:
+        check_vectors(vectors, table.rows, problems)
+    pool.notes.insert(
+        0,
+        f"Read {counted(len(table), 'vector')} of {vectors.shape[1]:,} dimensions from "
+        f"{table.path.name}, in the column{'s' * (len(names) > 1)} {quoted(names, 8)}.",
+    )
+    return replace(pool, inputs=vectors, feature_names=None if listed else names)
+
+
+def _without_counters(
+    vectors: np.ndarray, names: tuple[str, ...], pool: Pool
+) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Drop columns that number the rows, whatever they are called, and warn of other strays."""
+    stems = numbered_stems(names)
+    strays = [place for place, name in enumerate(names) if stem(name) not in stems]
+    unique = [place for place in strays if _distinct_whole_numbers(vectors[:, place])]
+    counters = [place for place in unique if np.ptp(vectors[:, place]) == len(vectors) - 1]
+    doubtful = strays if len(strays) * 4 <= len(names) else unique
+    if doubtful := [names[place] for place in doubtful if place not in counters]:
+        pool.warnings.append(
+            f"Used {quoted(doubtful)} among the features. If that is an id or other metadata, "
+            "leave it out with dataset.ignore_columns=[NAME]."
+        )
+    if not counters or len(counters) == len(names):
+        return vectors, names
+    pool.notes.append(f"{quoted(names[place] for place in counters)} only numbers the rows.")
+    kept = tuple(name for place, name in enumerate(names) if place not in counters)
+    return np.delete(vectors, counters, axis=1), kept
+
+
+def _distinct_whole_numbers(values: np.ndarray) -> bool:
+    whole = len(values) >= _FEWEST_FOR_INDEX and (values == np.rint(values)).all()
+    return bool(whole) and len(np.unique(values)) == len(values)
+
+
+def _with_images(
+    pool: Pool, names: np.ndarray, table: Table, spec: DataSpec, needs: Needs, problems: Problems
+) -> Pool:
+    folder = table.path.absolute().parent
+    paths = [_locate(name, str(folder)) for name in names.tolist()]
+    if not any(map(os.path.isfile, paths)):
+        raise InputError(
+            f"None of the paths in {table.path} names a file; the first is {paths[0]!r}. Paths "
+            "start from the manifest's own folder, and must be on this machine."
+        )
+    if needs.labels:
+        _check_one_label_each(paths, pool.labels, table.rows, problems)
+    files, faults = scan(paths, table.path)
+    named = {
+        row: f"{str(names[row])!r} (row {table.rows[row]}: {why})" for row, why in faults.items()
+    }
+    pool.notes.insert(0, f"Read {counted(len(table), 'image')} listed in {table.path.name}.")
+    return without_unreadable(replace(pool, inputs=files), named, spec.skip_unreadable, problems)
+
+
+def _locate(name: str, folder: str) -> str:
+    """Where `name` lies, allowing for Windows' backslashes and macOS's separate accents."""
+    path = os.path.join(folder, os.path.expanduser(name))  # noqa: PTH111, PTH118 (for speed)
+    if (name.isascii() and "\\" not in name) or os.path.exists(path):  # noqa: PTH110
+        return path
+    forms = (unicodedata.normalize(form, name.replace("\\", "/")) for form in ("NFC", "NFD"))
+    others = (str(Path(folder, form)) for form in forms)
+    return next(filter(os.path.exists, others), path)
+
+
+def _check_one_label_each(
+    paths: list[str], labels: np.ndarray, rows: np.ndarray, problems: Problems
+) -> None:
+    first: dict[str, str] = {}
+    pairs = zip(paths, labels.tolist(), strict=True)
+    relabelled = np.array([first.setdefault(path, label) != label for path, label in pairs])
+    problems.add_rows("An image listed again with another label", rows[relabelled], MULTI_LABEL)
+
+
+def _describe_columns(pool: Pool, table: Table, columns: Columns, needs: Needs) -> None:
+    roles = [f"{name!r} as the {role}" for role, name in columns.roles.items()]
+    if roles:
+        pool.notes.append(f"Took the column {', '.join(roles)}.")
+    used = {*columns.roles.values(), *(pool.feature_names or columns.features)}
+    if ignored := [name for name in table.names if name not in used]:
+        pool.notes.append(f"Did not use as input: {quoted(ignored, 20)}.")
+    if not needs.main:
+        return
+    if pool.splits is None and (splits := [n for n in ignored if _holds_splits(table.sample(n))]):
+        pool.warnings.append(
+            f"The column {splits[0]!r} looks like a split, but was not used. To use it, name it "
+            "in dataset.split_column."
+        )
+    groups = [n for n in ignored if re.match(r"patient|subject|speaker|participant", n.lower())]
+    if groups and pool.groups is None:
+        pool.warnings.append(
+            f"The column {groups[0]!r} looks like a group, but was not used. To keep each in one "
+            "split, name it in dataset.group_column."
+        )
+
+
+def _holds_splits(cells: list[str]) -> bool:
+    return bool(cells) and all(cell.strip().lower() in SPLIT_NAMES for cell in cells)

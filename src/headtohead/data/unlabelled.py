@@ -1,0 +1,41 @@
+"""Inputs for a finished model: every one, in order, with or without labels."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from headtohead.data.examples import Images
+from headtohead.data.pool import Needs
+from headtohead.data.sources import read_path
+from headtohead.spec.data import DataSpec
+
+
+@dataclass(frozen=True)
+class Inputs:
+    inputs: np.ndarray | Images  # vectors are float32 [N, D], and may hold NaN or infinity
+    ids: np.ndarray  # str
+    labels: np.ndarray | None  # str, empty where an input has none; None where none has
+    notes: list[str]
+    warnings: list[str]
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+
+def read_inputs(
+    path: str | os.PathLike[str],
+    feature_names: Sequence[str] | None = None,
+    spec: DataSpec | None = None,
+) -> Inputs:
+    """One image, a folder (flat or by class), a manifest, a table of vectors or an .npz file.
+
+    `feature_names`, from `Dataset.feature_names`, picks a table's columns in their training order.
+    `spec` may name other columns, say how a table is written, and set `skip_unreadable`.
+    """
+    names = tuple(feature_names) if feature_names else None
+    needs = Needs(labels=False, finite=False, main=False, feature_names=names)
+    pool = read_path(path, spec or DataSpec(), needs)
+    labels = pool.labels if (pool.labels != "").any() else None
+    return Inputs(pool.inputs, pool.ids, labels, pool.notes, pool.warnings)

@@ -1,6 +1,7 @@
 """Results as a finished study has them: the real analysis of synthetic runs, plus a protocol."""
 
 import copy
+import csv
 import functools
 
 from headtohead.analysis.results import analyse
@@ -57,6 +58,27 @@ def _study(*args, **keywords):
     }
     added = {"kind": "study", "title": "toy, mlp", "version": "0.1.0", "protocol": protocol}
     return results | added | {"exploratory": False, "planned": None, "failures": []}
+
+
+def everything():
+    """Awkward names, every section, a warning, a failure, and a result that is exploratory."""
+    arms = ("linear", "cos_$s$ & <i>", "cosface", "scale_30")
+    results = study(AWKWARD, arms, 3, extras=True, dimension=2, long_tail=True)
+    for name, scale in zip(arms[1:], (4.0, 12.0, 30.0), strict=True):
+        results["arms"][name]["scale"] = scale
+        del results["arms"][name]["search"]["scale"]
+    results["arms"]["cosface"]["note"] = "a different objective"
+    results["warnings"].append("Class <b>x</b> has few examples.")
+    failure = {"run": "ab12", "label": "cosface, seed 9", "error": "ValueError: <script>"}
+    results["failures"] = [failure | {"traceback": 'Traceback:\n  File "<string>", line 1'}]
+    kept = {key: results[key] for key in ("comparisons", "verdict", "recommendation")}
+    plan = {"arms": list(arms), "seeds": 3, "trials": 8}
+    return results | {"exploratory": True, "planned": plan | kept}
+
+
+def read_csv(path):
+    with path.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
 
 
 def changed_after_test():

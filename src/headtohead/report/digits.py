@@ -13,11 +13,11 @@ _MOST_PLACES = 6
 
 def places(metric: Metric, spreads: Iterable[float | None]) -> int:
     """Decimals that show the typical spread to one digit, or two where it starts with 1 or 2."""
-    usual, most = {"rate": (1, 2), "degrees": (1, 2)}.get(metric.unit, (3, 4))
+    fewest, usual, most = (1, 1, 2) if metric.unit in ("rate", "degrees") else (0, 3, 5)
     known = [spread * metric.factor for spread in spreads if spread and spread > 1e-12]
     if not known:
         return usual
-    return min(most, max(0, -math.floor(math.log10(median(known) / 3))))
+    return min(most, max(fewest, -math.floor(math.log10(median(known) / 3))))
 
 
 def fixed(value: float | None, decimals: int, signed: bool = False) -> str:

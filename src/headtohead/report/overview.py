@@ -1,5 +1,6 @@
 """Several studies in one table and one difference plot."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -13,6 +14,7 @@ from headtohead.report.charts.parts import (
     interval_ends,
     mean_and_range,
     metric_axis,
+    nudges,
 )
 from headtohead.report.findings import FORMAT, Findings, Record, comparisons_by_arm, verdict_word
 from headtohead.report.tables.model import (
@@ -148,16 +150,26 @@ class Overview:
             return None
         by_value = dict(sorted((each.shared[self.swept], each) for each in self.studies.values()))
         values, metric = list(by_value), self.metrics[0]
-        axis = Axis(self.swept, log=0 < values[0] <= values[-1] / _LOG_SPAN)
+        axis = Axis(self.swept, log=0 < values[0] <= values[-1] / _LOG_SPAN, ticks=values)
+        span = math.log(values[-1] / values[0]) if axis.log else values[-1] - values[0]
         scores, differences = [], []
-        for arm in self.arms:
+        for arm, step in zip(self.arms, nudges(len(self.arms)), strict=True):
+            nudge = step * span / 10
             stats = mean_and_range([_planned_stat(each, arm) for each in by_value.values()])
-            scores.append(Series("path", metric.name, values, arm=arm, **stats))
+            scores.append(Series("path", metric.name, values, arm=arm, nudge=nudge, **stats))
             found = [comparisons_by_arm(each.headline).get(arm, {}) for each in by_value.values()]
             if any(found):
                 gains = [entry.get("difference") for entry in found]
                 differences.append(
-                    Series("path", "difference", values, gains, arm, **interval_ends(found))
+                    Series(
+                        "path",
+                        "difference",
+                        values,
+                        gains,
+                        arm,
+                        nudge=nudge,
+                        **interval_ends(found),
+                    )
                 )
         panels = [Panel(axis, metric_axis(metric), scores)]
         caption = f"Test {metric.noun} against {self.swept}; bars span the seeds."

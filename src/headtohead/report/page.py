@@ -2,8 +2,8 @@
 
 import base64
 import functools
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import jinja2
@@ -33,14 +33,14 @@ class Section:
     figures: tuple[str, ...] = ()
     tables: tuple[str, ...] = ()
     folded: tuple[str, ...] = ()  # tables that open on a click
-    lead: list[str] = field(default_factory=list)
+    lead: Sequence[str] = ()
 
 
 def _sections(findings: Findings) -> dict[str, Section]:
     return {
         "scale": Section("The scale", ("scale",)),
         "fairness": Section(
-            "Was it fair?", ("tuning",), ("arms", "tuning"), ("contract",), _fairness(findings)
+            "Was it fair?", ("tuning",), ("arms", "tuning", "contract"), (), _fairness(findings)
         ),
         "classes": Section(
             "Per class",
@@ -92,7 +92,7 @@ def _fairness(findings: Findings) -> list[str]:
     if len(trials) > 1 or len(findings.arms) < 2:
         return []
     return [
-        f"Every arm had {counted(trials.pop(), 'tuning trial')}, chosen among on validation "
+        f"Every arm had {counted(trials.pop(), 'tuning trial')}, judged on validation "
         "data. The arms differ only as listed here."
     ]
 

@@ -47,7 +47,7 @@ def conclusions(findings: Findings) -> list[str]:
 
 def _print(console: Console, table: Table, cautions: Sequence[str], lines: Sequence[str]) -> None:
     console.print()
-    console.print(_short_table(table, console.width))
+    console.print(_short_table(table, console.width), crop=False)
     console.print()
     # Soft wrapping leaves each sentence, and the path, whole for grep and for copying.
     for caution in cautions:
@@ -66,19 +66,25 @@ def _short_table(table: Table, width: int) -> rich.table.Table:
     """Columns after the verdict are left out where they do not fit; no number is ever cut."""
     columns = list(table.columns)
     needed = next((at + 1 for at, c in enumerate(columns) if c.key == "verdict"), 2)
-    while (
-        len(columns) > needed
-        and sum(_width(column) + _GAP + 1 for column in columns) > width + _GAP + 1
-    ):
+    while len(columns) > needed and _total_width(columns) > width:
         columns.pop()
-    shown = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    shown = rich.table.Table(
+        box=rich.box.SIMPLE_HEAD,
+        show_edge=False,
+        padding=(0, _GAP - 1, 0, 0),
+        pad_edge=False,
+        width=_total_width(columns),
+    )
     for column in columns:
         side: JustifyMethod = "right" if column.kind == "number" else "left"
-        heading = Text(visible(column.heading))
-        shown.add_column(heading, justify=side, overflow="fold", max_width=_width(column))
+        shown.add_column(Text(visible(column.heading)), justify=side, width=_width(column))
     for row in zip(*(column.cells for column in columns), strict=True):
         shown.add_row(*(Text(visible(cell.text), "bold" if cell.bold else "") for cell in row))
     return shown
+
+
+def _total_width(columns: Sequence[Column]) -> int:
+    return sum(_width(column) + _GAP for column in columns) - _GAP
 
 
 def _width(column: Column) -> int:

@@ -55,10 +55,12 @@ def _draw(
     style: Style | None,
 ) -> tuple[dict[str, page.Picture], Contents]:
     from headtohead.report.drawing.figure import Pen, draw, saved
+    from headtohead.report.drawing.font import prefer_trimmed_font
     from headtohead.report.drawing.lettering import Lettering
 
     pictures, contents = {}, Contents()
     with styled(style):
+        prefer_trimmed_font()
         for name, chart in charts.items():
             pen = Pen(looks(arms), Lettering({**stand_ins, **_numbered("arm ", arms, 1)}))
             images = {}

@@ -26,8 +26,9 @@ def by_frequency(findings: Findings) -> Chart | None:
     most, fewest = classes[order[0]][counted], classes[order[-1]][counted]
     split = "training" if counted == "train_count" else "test"
     sizes = f"{most:,} {split} examples each" if most == fewest else ""
-    label = f"Classes ({sizes or f'{most:,} down to {fewest:,} {split} examples'})"
+    sizes = sizes or f"{most:,} down to {fewest:,} {split} examples"
     named = len(names) <= _MOST_NAMED
+    label = f"{'Class' if named else 'Class rank'} ({sizes})"
     axis = Axis(label, categories=names) if named else Axis(label, whole=True)
     quantities = [
         (
@@ -35,7 +36,7 @@ def by_frequency(findings: Findings) -> Chart | None:
             _recall_gains(ranked, findings.baseline),
             Guide("y", ZERO),
         ),
-        (Axis("Weight norm over its mean"), _relative_norms(ranked), Guide("y", "mean", 1.0)),
+        (Axis("Relative weight norm"), _relative_norms(ranked), Guide("y", "mean", 1.0)),
     ]
     panels = [
         Panel(axis, y, _series(values, names, named), guides=[guide])
@@ -50,8 +51,8 @@ def by_frequency(findings: Findings) -> Chart | None:
         caption += f" A recall difference above zero means that the arm beats {findings.baseline}."
     if quantities[1][1]:
         caption += (
-            " Weight norms that fall to the right favour frequent classes, unless the head "
-            "normalises its weights."
+            " Weight norms are divided by their arm's mean. Where they fall to the right they "
+            "favour frequent classes, unless the head normalises its weights."
         )
     if not named:
         caption += " Dots are classes; lines join the means of ten groups of neighbours."

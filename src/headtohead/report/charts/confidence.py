@@ -21,7 +21,9 @@ def reliability(findings: Findings) -> Chart | None:
         diagonal = Guide("diagonal", "perfect calibration", dotted=True)
         diagrams.append(Panel(confidence, accuracy, points, title, [diagonal], height=1.1))
         sizes = [_counts(arm, each) for arm, each in bins.items()]
-        counts.append(Panel(confidence, Axis("Examples", log=True), sizes, title, height=0.55))
+        counts.append(
+            Panel(confidence, Axis("Examples", log=True, shared=True), sizes, title, height=0.55)
+        )
     if not diagrams:
         return None
     caption = (
@@ -46,7 +48,7 @@ def _points(arm: str, bins: Record) -> list[Series]:
 def _counts(arm: str, bins: Record) -> Series:
     low, high = bins["edges"][:-1], bins["edges"][1:]
     middles = [(left + right) / 2 for left, right in zip(low, high, strict=True)]
-    return Series("line", "count", middles, bins["count"], arm)
+    return Series("path", "count", middles, bins["count"], arm)
 
 
 def risk(findings: Findings) -> Chart | None:

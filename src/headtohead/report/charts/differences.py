@@ -1,6 +1,7 @@
 """Differences from the baseline, with their intervals."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from headtohead.report import digits
 from headtohead.report.charts.model import Axis, Chart, Guide, Key, Panel, Series
@@ -60,7 +61,7 @@ def forest(
         seeds, arm = entry.get("per_seed") or [], entry["arm"]
         count, ends = len(seeds), interval_ends([entry])
         series += [
-            Series("faint", "seed", seeds, [at] * count, arm, labels=[name] * count, nudge=0.24),
+            Series("seeds", "seed", seeds, [at] * count, arm, labels=[name] * count),
             Series(
                 "estimate", "difference", [entry["difference"]], [at], arm, labels=[name], **ends
             ),
@@ -73,7 +74,7 @@ def forest(
 
 
 def forest_keys(level: str, metric: Metric, tolerance: float | None) -> list[Key]:
-    keys = [Key(f"{level} interval", "estimate"), Key("one seed", "faint")]
+    keys = [Key(f"{level} interval", "estimate"), Key("one seed", "seeds")]
     if tolerance:
         keys.append(Key(f"tolerance ±{digits.brief(tolerance * metric.factor)}", "band"))
     return keys
@@ -125,7 +126,7 @@ def severity(findings: Findings) -> Chart | None:
         "from zero means that the two heads suffer differently."
     )
     arms = dict.fromkeys(arm for by_arm in found.values() for arm in by_arm)
-    return Chart("Difference against severity", caption, panels, arm_keys(arms), (1, 3))
+    return Chart("Difference against severity", caption, panels, arm_keys(arms), (1, 2))
 
 
 def _severity_panel(
@@ -139,6 +140,5 @@ def _severity_panel(
         ends = interval_ends(points)
         series.append(Series("path", "difference", list(levels), values, arm, nudge=nudge, **ends))
     title = capitalised(corruption.replace("_", " "))
-    return Panel(
-        Axis("Severity", whole=True), difference_axis(metric), series, title, [Guide("y", ZERO)]
-    )
+    axes = Axis("Severity", whole=True), replace(difference_axis(metric), shared=True)
+    return Panel(*axes, series, title, [Guide("y", ZERO)])

@@ -1,6 +1,7 @@
 """The length and the direction of features and class weights."""
 
 import math
+from collections.abc import Collection
 
 from headtohead.report import digits
 from headtohead.report.charts.model import Axis, Chart, Guide, Key, Mark, Panel, Series
@@ -15,7 +16,9 @@ from headtohead.report.findings import Findings, Record
 
 _SHARE = Axis("Share (%)", 100, limits=(0, None))
 _SMALL_PANELS = (2, 4)
+_MOST_KEYED_ARMS = 8
 _MOST_KEYED_CLASSES = 12
+_FEW_ERRORS = 300  # under this, narrow bins show only noise
 
 
 def norms(findings: Findings) -> Chart | None:
@@ -23,11 +26,13 @@ def norms(findings: Findings) -> Chart | None:
     if not histograms:
         return None
     panels = []
+    few = min(sum(counts["wrong"]) for counts in histograms.values()) < _FEW_ERRORS
+    merge = 2 if few else 1
     for arm, counts in histograms.items():
         log = bool(counts.get("log") or findings.arms[arm]["norms"].get("log"))
         series = [
-            histogram("area", counts, "right", arm),
-            histogram("outline", counts, "wrong", arm),
+            histogram("area", counts, "right", arm, merge),
+            histogram("outline", counts, "wrong", arm, merge),
         ]
         panels.append(Panel(Axis("Feature norm", log=log), _SHARE, series, arm, height=0.8))
     quintiles = drawn(findings, "norms", "quintile_accuracy")
@@ -50,8 +55,13 @@ def norms(findings: Findings) -> Chart | None:
         "each summing to 100%. Where the two differ, the norm knows something about errors. Last, "
         "accuracy from the shortest fifth of features to the longest; bars span the seeds."
     )
-    keys = [Key("right", "area"), Key("wrong", "outline"), *arm_keys(quintiles)]
+    keys = [Key("right", "area"), Key("wrong", "outline"), *_keys_if_few(quintiles)]
     return Chart("Feature norms", caption, panels, keys, _SMALL_PANELS)
+
+
+def _keys_if_few(arms: Collection[str]) -> list[Key]:
+    """With many arms the room is better spent on their own panels, which show their colours."""
+    return arm_keys(arms) if len(arms) <= _MOST_KEYED_ARMS else []
 
 
 def angles(findings: Findings) -> Chart | None:
@@ -62,7 +72,7 @@ def angles(findings: Findings) -> Chart | None:
             histogram("area", counts, "own", arm),
             histogram("outline", counts, "nearest", arm),
         ]
-        panels.append(Panel(Axis("Angle (°)"), _SHARE, series, arm, height=0.8))
+        panels.append(Panel(Axis("Angle (°)", shared=True), _SHARE, series, arm, height=0.8))
     if examples:
         keys += [Key("own class", "area"), Key("nearest other class", "outline")]
         caption += (
@@ -76,7 +86,7 @@ def angles(findings: Findings) -> Chart | None:
         panels.append(
             Panel(Axis("Angle (°)"), _SHARE, series, "Between class weights", guides, 0.8)
         )
-        keys += [Key("simplex", "dotted")] * len(guides) + arm_keys(weights)
+        keys += [Key("simplex", "dotted")] * len(guides) + _keys_if_few(weights)
         caption += "The angles between class weights cover all pairs"
         caption += "; evenly spread classes would all lie on the dotted line. " if bound else ". "
     for arm, count in drawn(findings, "angles", "no_direction").items():

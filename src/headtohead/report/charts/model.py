@@ -10,6 +10,7 @@ Mark = Literal[
     "path",  # joined points, each marked; low and high are error bars
     "estimate",  # a bold point at x; low and high are its interval along x
     "dots",
+    "seeds",  # small dots under an estimate, spread out so that equal values all show
     "faint",  # small dots behind the rest
     "winner",
     "area",  # a filled histogram; low and high are the bins' edges
@@ -24,8 +25,10 @@ class Axis:
     factor: int = 1  # 100 prints fractions as percentages
     log: bool = False
     whole: bool = False
+    shared: bool = False  # panels with an equal axis show the same range
     limits: tuple[float | None, float | None] = (None, None)
     bad_end: Literal["low", "high"] | None = None  # where to pin dots that cannot be placed
+    ticks: Sequence[float] = ()  # preferred to round numbers, where they fit
     categories: Sequence[str] = ()  # the names of positions 0, 1, …
     remarks: Sequence[str] = ()  # a second line under each category
 
@@ -41,7 +44,7 @@ class Series:
     high: Values = ()
     labels: Sequence[str] = ()  # what each point is, for the CSV
     hue: int | None = None  # a class's colour, in place of the arm's
-    nudge: float = 0.0  # along the axis of categories, so that neighbours do not hide each other
+    nudge: float = 0.0  # along x, so that neighbours do not hide each other
 
 
 @dataclass(frozen=True)

@@ -48,10 +48,12 @@ def mean_and_range(stats: Sequence[Record]) -> dict[str, Any]:
     }
 
 
-def histogram(mark: Mark, counts: Record, name: str, arm: str) -> Series:
+def histogram(mark: Mark, counts: Record, name: str, arm: str, merge: int = 1) -> Series:
     """Shares of the series' own total, so that a rare kind is as visible as a common one."""
-    low, high = counts["edges"][:-1], counts["edges"][1:]
+    starts = range(0, len(counts[name]), merge)
+    low = [counts["edges"][start] for start in starts]
+    high = [*low[1:], counts["edges"][-1]]
     total = sum(counts[name])
-    shares = [count / total if total else None for count in counts[name]]
+    shares = [sum(counts[name][at : at + merge]) / total if total else None for at in starts]
     middles = [(left + right) / 2 for left, right in zip(low, high, strict=True)]
     return Series(mark, name, middles, shares, arm, low, high)

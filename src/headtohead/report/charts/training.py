@@ -76,12 +76,15 @@ def against_scale(findings: Findings) -> Chart | None:
             for arm in baseline
             if (mean := findings.stat(arm, name).get("mean")) is not None
         ]
-        axes = Axis("Scale", log=True), metric_axis(findings.metric(name))
+        axes = (
+            Axis("Scale", log=True, ticks=sorted({scales[arm] for arm in fixed})),
+            metric_axis(findings.metric(name)),
+        )
         panels.append(Panel(*axes, series, guides=guides, height=0.85))
     caption = (
         "Test results against a fixed scale, raw and after temperature scaling; bars span the "
-        "seeds. A learned scale stands where it ended. What temperature scaling removes was only "
-        "a matter of confidence."
+        "seeds, and each point has its arm's colour. A learned scale stands where it ended. What "
+        "temperature scaling removes was only a matter of confidence."
     )
     keys = [
         Key("fixed scale"),

@@ -37,7 +37,7 @@ def tuning(findings: Findings) -> Chart | None:
         "beyond the axis."
     )
     keys = [*arm_keys(trials), Key("winner", "winner"), Key("edge of range", "dotted")]
-    return Chart("Tuning", caption, panels, keys, (1 if len(panels) < 5 else 2, 3))
+    return Chart("Tuning", caption, panels, keys, (1 if len(panels) < 4 else 2, 3))
 
 
 def _best_so_far(trials: Sequence[Record], metric: Metric) -> list[float | None]:

@@ -10,7 +10,6 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
-from matplotlib.ticker import NullLocator
 
 from headtohead.report.charts.model import Axis, Chart, Key, Panel
 from headtohead.report.drawing import marks, ticks
@@ -23,6 +22,7 @@ _PANEL_HEIGHT = 1.8
 _TALLEST = 8.2  # leaves room on the page for a caption
 _LABEL_ROOM = 0.55  # what a panel's ticks and axis label take, across or down
 _LONGEST_CLASS = 20
+_FEW_KEYS = 6  # a longer legend wraps its labels, to get at least two columns
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,10 @@ def draw(chart: Chart, width: str, pen: Pen) -> Figure:
     grid = figure.add_gridspec(len(rows), columns, height_ratios=[h - _LABEL_ROOM for h in heights])
     for at, panel in enumerate(chart.panels):
         down = heights[at // columns] * squeeze
-        _fill(figure.add_subplot(grid[at]), panel, across, down, pen)
+        ax = figure.add_subplot(grid[at])
+        _set_limits(ax, panel, chart.panels)
+        _paint(ax, panel, pen)
+        _label(ax, panel, across, down, pen)
     # Run once and not attached, or it would run again at each save.
     ConstrainedLayoutEngine(w_pad=0.04, h_pad=0.04, wspace=0.03, hspace=0.03).execute(figure)
     return figure
@@ -79,12 +82,8 @@ def _add_legend(figure: Figure, keys: Sequence[Key], inches: float, pen: Pen) ->
         return 0
     size = "legend.fontsize"
     em = points(size) / 72
-    labels = [
-        pen.lettering.fitted(key.label, inches / 2 - 4 * em, size)
-        if len(keys) > 8
-        else pen.lettering.fitted(key.label, inches - 4 * em, size)
-        for key in keys
-    ]
+    room = inches / (1 if len(keys) <= _FEW_KEYS else 2) - 4 * em
+    labels = [pen.lettering.fitted(key.label, room, size) for key in keys]
     for count in range(len(keys), 0, -1):
         columns = np.array_split(labels, _columns(len(keys), count))
         widths = [max(pen.lettering.inches(label, size) for label in each) for each in columns]
@@ -118,8 +117,7 @@ def _column_labels(axis: Axis, across: float, pen: Pen) -> tuple[list[str], floa
 
 
 def _height(panel: Panel, across: float, pen: Pen) -> float:
-    title = _title(panel, across, pen)
-    extra = (title.count("\n") + 1.4) * _line_height("axes.titlesize") if title else 0
+    extra = _title_height(panel, across, pen)
     if panel.y.categories:
         labels = _row_labels(panel.y, across, pen)
         lines = max(label.count("\n") + 1 for label in labels)
@@ -138,18 +136,24 @@ def _title(panel: Panel, across: float, pen: Pen) -> str:
     return pen.lettering.fitted(panel.title, across - _LABEL_ROOM + 0.05, "axes.titlesize")
 
 
-def _fill(ax: Axes, panel: Panel, across: float, down: float, pen: Pen) -> None:
-    count = len(panel.series)
-    placed = [marks.points_of(panel, each, at / count) for at, each in enumerate(panel.series)]
-    _set_limits(ax, panel, placed)
+def _title_height(panel: Panel, across: float, pen: Pen) -> float:
+    lines = _title(panel, across, pen).count("\n") + 1
+    return (lines + 0.4) * _line_height("axes.titlesize") if panel.title else 0
+
+
+def _paint(ax: Axes, panel: Panel, pen: Pen) -> None:
     for guide in panel.guides:
         marks.paint_guide(ax, guide, pen.looks)
-    for series, at in zip(panel.series, placed, strict=True):
-        if len(at.x):
-            marks.PAINTERS[series.mark](ax, at, marks.look_of(series, pen.looks))
+    for at, series in enumerate(panel.series):
+        if len(series.x):
+            placed = marks.points_of(panel, series, turn=at / len(panel.series))
+            marks.PAINTERS[series.mark](ax, placed, marks.look_of(series, pen.looks))
+
+
+def _label(ax: Axes, panel: Panel, across: float, down: float, pen: Pen) -> None:
     if panel.title:
         ax.set_title(_title(panel, across, pen))
-    wide, tall = across - _LABEL_ROOM, down - _LABEL_ROOM
+    wide, tall = across - _LABEL_ROOM, down - _LABEL_ROOM - _title_height(panel, across, pen) + 0.15
     if panel.y.categories:
         labels = _row_labels(panel.y, across, pen)
         wide -= max(pen.lettering.inches(label, "ytick.labelsize") for label in labels) - 0.35
@@ -158,7 +162,7 @@ def _fill(ax: Axes, panel: Panel, across: float, down: float, pen: Pen) -> None:
         ax.tick_params(axis="y", length=0, pad=4, grid_linewidth=0)
         ax.spines["left"].set_visible(False)
     else:
-        ax.set_yticks(*ticks.ticks(panel.y, *ax.get_ylim(), max(3, min(6, int(tall / 0.2)))))
+        ax.set_yticks(*ticks.ticks(panel.y, *ax.get_ylim(), max(2, min(7, int(tall / 0.16)))))
     if panel.x.categories:
         labels, upright = _column_labels(panel.x, across, pen)
         ax.set_xticks(range(len(labels)), labels, rotation=90 if upright else 0)
@@ -181,24 +185,26 @@ def _uncrowded_ticks(
     return at, labels
 
 
-def _set_limits(ax: Axes, panel: Panel, placed: Sequence[marks.Points]) -> None:
-    seen: dict[str, list[np.ndarray]] = {"x": [np.empty(0)], "y": [np.empty(0)], "diagonal": []}
-    for series, at in zip(panel.series, placed, strict=True):
-        along_x, along_y = marks.extent(series, at)
-        seen["x"] += along_x
-        seen["y"] += along_y
-    for guide in panel.guides:
-        seen[guide.along].append(np.array([guide.at, guide.until], float))
-    x, y = (ticks.limits(getattr(panel, name), np.concatenate(seen[name])) for name in "xy")
+def _set_limits(ax: Axes, panel: Panel, panels: Sequence[Panel]) -> None:
+    x, y = (_limits(along, panel, panels) for along in "xy")
     if panel.square:
         half = max(np.ptp(x), np.ptp(y)) / 2
         x, y = ((sum(ends) / 2 - half, sum(ends) / 2 + half) for ends in (x, y))
         ax.set_box_aspect(1)
-    for axis, drawn, set_scale in (
-        (panel.x, ax.xaxis, ax.set_xscale),
-        (panel.y, ax.yaxis, ax.set_yscale),
-    ):
-        if axis.log:
-            set_scale("log")
-        drawn.set_minor_locator(NullLocator())
+    if panel.x.log:
+        ax.set_xscale("log")
+    if panel.y.log:
+        ax.set_yscale("log")
+    ax.minorticks_off()
     ax.set(xlim=x, ylim=y)
+
+
+def _limits(along: str, panel: Panel, panels: Sequence[Panel]) -> tuple[float, float]:
+    axis = getattr(panel, along)
+    seen = [np.empty(0)]
+    for each in panels:
+        if each is panel or (axis.shared and getattr(each, along) == axis):
+            seen += [np.array([g.at, g.until], float) for g in each.guides if g.along == along]
+            for series in each.series:
+                seen += marks.extent(series, marks.points_of(each, series))[along == "y"]
+    return ticks.limits(axis, np.concatenate(seen))

@@ -50,7 +50,7 @@ class Lettering:
 
     def name(self, text: str, longest: int = _LONGEST_NAME) -> str:
         """`text` itself, or a short stand-in where it cannot be printed or is too long."""
-        shown = visible(text)
+        shown = unicodedata.normalize("NFC", visible(text))
         if self._prints(shown) and (len(shown) <= longest or text not in self._stand_ins):
             return shown
         stand_in = self._stand_ins.get(text)
@@ -59,10 +59,10 @@ class Lettering:
         self.key[stand_in] = text
         return stand_in
 
-    def fitted(self, text: str, inches: float, size: str, longest: int = _LONGEST_NAME) -> str:
+    def fitted(self, text: str, inches: float, size: str) -> str:
         """`text` broken into lines of at most `inches`."""
         lines = [""]
-        for piece in _PIECE.findall(self.name(text, longest)):
+        for piece in _PIECE.findall(self.name(text)):
             for part in [piece] if self.inches(piece.rstrip(), size) <= inches else piece:
                 if lines[-1] and self.inches((lines[-1] + part).rstrip(), size) > inches:
                     lines.append("")

@@ -39,12 +39,9 @@ class Points:
     bad_end: str | None  # where dots that are undefined or out of view are shown, if anywhere
 
 
-def points_of(panel: Panel, series: Series, turn: float) -> Points:
+def points_of(panel: Panel, series: Series, turn: float = 0.0) -> Points:
     x, y, low, high = (np.array(v, float) for v in (series.x, series.y, series.low, series.high))
-    if panel.y.categories:
-        y += series.nudge
-    else:
-        x += series.nudge
+    x = x * np.exp(series.nudge) if panel.x.log else x + series.nudge
     if panel.y.log:
         y[y <= 0] = np.nan
     return Points(x, y, low, high, turn, panel.y.bad_end)
@@ -95,7 +92,7 @@ def _path(ax: Axes, at: Points, look: Look) -> None:
 
 def _estimate(ax: Axes, at: Points, look: Look) -> None:
     _segments(ax, (at.low, at.y), (at.high, at.y), color=look["color"], linewidth=1.8, zorder=3)
-    ax.add_line(Line2D(at.x, at.y, markersize=_size(1.8), mec="white", zorder=4, **look))
+    ax.add_line(Line2D(at.x, at.y, markersize=_size(1.8), mew=0, zorder=4, **look))
 
 
 def _dots(ax: Axes, at: Points, look: Look) -> None:
@@ -116,6 +113,12 @@ def _faint(ax: Axes, at: Points, look: Look) -> None:
     crowded = len(at.x) > 300
     size, opacity = (0.4, 0.2) if crowded else (0.75, 0.45)
     ax.add_line(Line2D(at.x, at.y, ls="", mew=0, ms=_size(size), alpha=opacity, zorder=1.8, **look))
+
+
+def _seeds(ax: Axes, at: Points, look: Look) -> None:
+    repeats = np.tril(np.isclose(at.x[:, None], at.x), -1).sum(axis=1)
+    below = 0.2 + repeats * min(0.085, 0.25 / max(1, repeats.max()))
+    ax.add_line(Line2D(at.x, at.y + below, ls="", mew=0, ms=_size(0.9), alpha=0.6, **look))
 
 
 def _winner(ax: Axes, at: Points, look: Look) -> None:
@@ -147,6 +150,7 @@ PAINTERS: dict[str, Callable[[Axes, Points, Look], None]] = {
     "path": _path,
     "estimate": _estimate,
     "dots": _dots,
+    "seeds": _seeds,
     "faint": _faint,
     "winner": _winner,
     "area": _area,
@@ -174,9 +178,9 @@ def legend_handle(key: Key, looks: Mapping[str, Look]) -> Artist:
         colour, opacity = (_BAND, 1.0) if key.mark == "band" else (look["color"], _AREA_OPACITY)
         return Patch(facecolor=colour, alpha=opacity, linewidth=0)
     changes: dict[str, dict[str, Any]] = {
-        "estimate": {"linewidth": 1.8, "markersize": _size(1.6), "mec": "white"},
+        "estimate": {"linewidth": 1.8, "markersize": _size(1.6), "mew": 0},
         "dots": {"ls": ""},
-        "faint": {"ls": "", "mew": 0, "markersize": _size(0.75), "alpha": 0.6},
+        "seeds": {"ls": "", "mew": 0, "markersize": _size(0.9), "alpha": 0.6},
         "winner": {"ls": "", "markersize": _size(1.6), "mec": "black", "mew": 0.9},
         "outline": {"marker": ""},
         "dotted": {"marker": "", "ls": ":"},

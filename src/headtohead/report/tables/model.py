@@ -58,11 +58,14 @@ def scores(key: str, heading: str, metric: Metric, values: Iterable[float | None
 def stat_cells(metric: Metric, stats: Sequence[Record]) -> list[Cell]:
     """Mean ± standard deviation over seeds, all to the same digit."""
     decimals = digits.places(metric, [stat.get("std") for stat in stats])
+    constant = not any((stat.get("std") or 0) > 1e-12 for stat in stats)
+    if constant and metric.unit == "number" and all((s.get("mean") or 0) % 1 == 0 for s in stats):
+        decimals = 0  # a count
     cells = []
     for stat in stats:
         mean, std = stat.get("mean"), stat.get("std")
         text = digits.shown(mean, metric, decimals)
-        if mean is not None and std is not None:
+        if mean is not None and std is not None and (decimals or not constant):
             text += f" ± {digits.shown(std, metric, decimals)}"
         cells.append(Cell(text, mean, {"std": std}))
     return cells

@@ -1,0 +1,118 @@
+import numpy as np
+import pytest
+
+from headtohead.analysis.results import analyse
+from headtohead.report.findings import Findings
+from headtohead.report.methods import methods
+from headtohead.report.tables import build_tables, formats
+from tests.analysis.builders import evidence_of
+from tests.report.builders import changed_after_test, study
+
+
+def tables_of(results):
+    return build_tables(Findings(results))
+
+
+def bold_arms(table):
+    return [row[0].text for row in table.rows if any(cell.bold for cell in row)]
+
+
+def with_verdicts(*verdicts):
+    results = study()
+    for entry, verdict in zip(results["comparisons"], verdicts, strict=True):
+        entry["verdict"] = verdict
+    return results
+
+
+def test_the_main_table_shows_what_was_counted_on_paper():
+    labels = np.zeros(100, int)
+
+    def right(count):
+        return np.where(np.arange(100)[:, None] < count, [1.0, 0.0], [0.0, 1.0])
+
+    evidence = evidence_of(labels, old=[right(89), right(91)], new=[right(87), right(89)])
+    table = tables_of(analyse(evidence))["main"]
+    assert [cell.text for cell in table.rows[0][:3]] == ["old", "90.0 ± 1.4", ""]
+    assert [cell.text for cell in table.rows[1][:3]] == ["new", "88.0 ± 1.4", "−2.0"]
+    exact = formats.records(table)
+    assert exact["difference"] == [None, pytest.approx(-0.02)]
+    assert exact["accuracy_std"] == pytest.approx([0.02 / 2**0.5] * 2)
+    assert exact["interval_low"][1] < -0.02 < exact["interval_high"][1]
+
+
+@pytest.mark.parametrize(
+    ("verdicts", "bold"),
+    [
+        (("inconclusive", "equivalent"), []),
+        (("worse", "inconclusive"), []),
+        ((None, None), []),
+        (("inconclusive", "better"), ["cosine_learned"]),
+        (("worse", "worse"), ["linear"]),
+    ],
+)
+def test_bold_marks_only_what_the_verdict_supports(verdicts, bold):
+    tables = tables_of(with_verdicts(*verdicts))
+    main = tables.pop("main")
+    assert bold_arms(main) == bold
+    assert formats.as_latex(main, "main").count(r"\textbf") == len(bold)
+    assert formats.as_markdown(main).count("**") == 2 * len(bold)
+    assert not any(bold_arms(table) for table in tables.values())
+
+
+def test_the_planned_result_leads_and_an_exploratory_win_is_not_bold():
+    results = changed_after_test()
+    results["comparisons"][0]["verdict"] = "better"
+    tables = tables_of(results)
+    planned = formats.records(tables["main"])
+    assert planned["arm"] == ["linear", "cosine_fixed"]
+    assert planned["difference"][1] == results["planned"]["comparisons"][0]["difference"]
+    assert formats.records(tables["exploratory"])["verdict"][1] == "better"
+    assert bold_arms(tables["exploratory"]) == []
+
+
+def test_unmatched_arms_get_no_verdict():
+    main = tables_of(study(unmatched=("linear had 4 trials and cosine_fixed had 16",)))["main"]
+    assert formats.records(main)["verdict"] == ["baseline", "no verdict", "no verdict"]
+
+
+def test_the_ablation_names_each_step():
+    results = study()
+    results["arms"]["cosine_fixed"]["differences"] = {"head.bias": False, "loss.margin": 0.2}
+    results["arms"]["cosine_learned"]["differences"] = {"head.bias": False, "scale.kind": "learned"}
+    found = formats.records(tables_of(results)["ablation"])
+    assert found["change"][1:] == [
+        "head.bias=false, loss.margin=0.2",
+        "scale.kind=learned, loss.margin as in linear",
+    ]
+    assert found["step"][2] == pytest.approx(found["accuracy"][2] - found["accuracy"][1])
+
+
+def test_validity_sums_the_seeds_that_did_not_diverge():
+    results = study()
+    results["arms"]["linear"]["validity"] |= {"zero": [2, None, 1], "below_eps": [0, None, 4]}
+    found = formats.records(tables_of(results)["validity"])
+    assert (found["zero"][0], found["below_eps"][0], found["non_finite"][0]) == (3, 4, 0)
+
+
+def test_an_arm_named_like_a_column_overwrites_nothing():
+    found = formats.records(tables_of(study(2, ("linear", "class"), 2))["per_class"])
+    assert found["class"] == ["class 0", "class 1"]
+    assert all(0 <= recall <= 1 for recall in found["class_"])
+
+
+def test_methods_say_what_ran():
+    text = methods(Findings(study()))
+    for fact in ("10 classes", "360 test", "20 epochs", "SGD", "16 tuning trials", "5 seeds"):
+        assert fact in text
+    assert "Bonferroni correction for 2 comparisons" in text
+
+
+def test_methods_claim_nothing_that_did_not_happen():
+    results = study(arms=2, seeds=1)
+    for arm in results["arms"].values():
+        arm["trials"] = 0
+    text = methods(Findings(results))
+    assert "No setting was tuned" in text and "over test examples only" in text
+    assert "Bonferroni" not in text and "smoothing" not in text
+    results["arms"]["linear"]["trials"] = 4
+    assert "differed (4 for linear and 0 for cosine_fixed)" in methods(Findings(results))

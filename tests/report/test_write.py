@@ -1,0 +1,153 @@
+import io
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from rich.console import Console
+
+from headtohead.analysis.results import analyse
+from headtohead.report.overview import Overview
+from headtohead.report.tables import TABLES
+from headtohead.report.terminal import print_overview, print_summary
+from headtohead.report.write import write_overview, write_report
+from tests.analysis.builders import evidence_of
+from tests.report.builders import AWKWARD, changed_after_test, everything, read_csv, study, swept
+
+
+def contents(folder):
+    return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+
+
+def printed(show, results, page, width=80):
+    text = io.StringIO()
+    show(results, page, Console(file=text, width=width))
+    return text.getvalue()
+
+
+def bare_logits():
+    random = np.random.default_rng(0)
+    evidence = evidence_of(np.arange(30) % 3, alone=[random.normal(size=(30, 3))])
+    return analyse(evidence) | {"kind": "audit", "command": "headtohead audit alone.npz"}
+
+
+def test_every_table_comes_in_three_forms(full_report):
+    expected = {f"{name}.{form}" for name in TABLES for form in ("tex", "md", "csv")}
+    assert {path.name for path in (full_report / "tables").iterdir()} == expected
+
+
+def test_csv_holds_no_formula_and_json_keeps_the_exact_name(tmp_path):
+    results = everything()
+    results["planned"]["comparisons"][0]["difference"] = -0.02
+    write_report(results, tmp_path, figures=False)
+    classes = [row["class"] for row in read_csv(tmp_path / "tables" / "per_class.csv")]
+    assert classes == ["'=1+1" if name == "=1+1" else name for name in AWKWARD]
+    assert read_csv(tmp_path / "tables" / "main.csv")[1]["difference"] == "-0.02"
+    for path in tmp_path.rglob("*.csv"):
+        assert not any(cell.startswith("=") for row in read_csv(path) for cell in row.values())
+    saved = json.loads((tmp_path / "results.json").read_text(encoding="utf-8"))
+    assert saved["data"]["classes"] == list(AWKWARD)
+
+
+def test_a_saved_results_file_gives_the_same_bytes_again(tmp_path):
+    write_report(bare_logits(), tmp_path / "first")
+    write_report(json.loads((tmp_path / "first" / "results.json").read_text()), tmp_path / "second")
+    first = contents(tmp_path / "first")
+    assert "figures/reliability.pdf" in first
+    assert first == contents(tmp_path / "second")
+
+
+def test_only_our_own_stale_files_are_removed(tmp_path):
+    write_report(everything(), tmp_path, figures=False)
+    for name in ("figures/plane-1col.pdf", "figures/mine.pdf", "tables/mine.tex"):
+        (tmp_path / name).write_text("")
+    write_report(study(), tmp_path, figures=False)
+    left = contents(tmp_path)
+    assert {"figures/mine.pdf", "tables/mine.tex", "figures/difference.csv"} <= left.keys()
+    assert not {"figures/plane-1col.pdf", "figures/plane.csv", "tables/shift.tex"} & left.keys()
+
+
+def test_sections_with_no_data_are_left_out(tmp_path):
+    html = write_report(bare_logits(), tmp_path, figures=False).read_text(encoding="utf-8")
+    assert 'id="calibration"' in html and "headtohead audit alone.npz" in html
+    for absent in ("norms", "geometry", "embeddings", "shift", "training", "failures"):
+        assert f'id="{absent}"' not in html
+    assert ">None<" not in html
+
+
+@pytest.mark.parametrize("arm", [0, 1], ids=["baseline", "other arm"])
+def test_an_arm_whose_seeds_all_diverged_is_shown(tmp_path, arm):
+    results = study(3, 2, 2, diverged=((arm, 0), (arm, 1)), features=False, curves=False)
+    html = write_report(results, tmp_path).read_text(encoding="utf-8")
+    name = list(results["arms"])[arm]
+    assert f"2 seeds of {name} diverged" in html
+    assert read_csv(tmp_path / "tables" / "main.csv")[arm]["accuracy"] == ""
+
+
+def test_the_report_needs_neither_torch_nor_pyplot(tmp_path):
+    (tmp_path / "in.json").write_text(json.dumps(swept("encoder.dim", (2, 8))))
+    code = (
+        "import json, pathlib, sys; from headtohead.report.write import write_overview;"
+        "write_overview(json.load(open('in.json')), pathlib.Path('out'));"
+        "print({'torch', 'pandas', 'matplotlib.pyplot'} & set(sys.modules))"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert (done.stdout, done.stderr) == ("set()\n", "")
+    left = contents(tmp_path / "out").keys()
+    assert {"report.html", "results.json", "tables/main.tex", "figures/sweep-1col.pdf"} <= left
+
+
+def test_the_summary_ends_with_the_verdict_and_a_whole_path(tmp_path):
+    results, page = study(), tmp_path / ("long " * 20) / "[red]report.html"
+    results["warnings"] = ["Classes $5-$10, <b>x</b>, [red]y and :cat: are rare.\x1b[2J"]
+    lines = printed(print_summary, results, page, width=40).splitlines()
+    assert r"Warning: Classes $5-$10, <b>x</b>, [red]y and :cat: are rare.\x1b[2J" in lines
+    sentence = results["recommendation"]["sentence"]
+    assert lines[-3:] == [results["verdict"], sentence, f"Report: {page}"]
+    [row] = [line for line in lines if line.startswith("cosine_learned ")]
+    assert row.split()[-1] == results["comparisons"][1]["verdict"]
+
+
+def test_the_summary_leads_with_the_planned_result(tmp_path):
+    results = changed_after_test()
+    text = printed(print_summary, results, tmp_path)
+    assert text.index(f"Planned result: {results['planned']['verdict']}") < text.index(
+        "Exploratory"
+    )
+
+
+def test_the_summary_says_how_arms_were_unmatched(tmp_path):
+    text = printed(print_summary, study(unmatched=("linear had 4 trials",)), tmp_path)
+    assert "linear had 4 trials" in text and "no verdict" in text
+
+
+def test_a_sweep_of_one_number_is_plotted_in_its_order(tmp_path):
+    studies = swept("encoder.dim", (32, 2, 8))
+    page = write_overview(studies, tmp_path, figures=False)
+    points = read_csv(tmp_path / "figures" / "sweep.csv")
+    line = [(p["x"], float(p["y"])) for p in points if p["series"] == "difference"][:3]
+    assert line == [
+        (n, studies[f"encoder.dim={n}"]["comparisons"][0]["difference"]) for n in ("2", "8", "32")
+    ]
+    assert len(read_csv(tmp_path / "tables" / "main.csv")) == 9
+    assert "6 comparisons" in printed(print_overview, studies, page)
+
+
+def test_no_line_is_drawn_where_more_than_one_number_changed():
+    studies = swept("encoder.dim", (2, 8))
+    studies["encoder.dim=8"]["protocol"]["shared"]["batch_size"] = 64
+    assert list(Overview(studies).charts()) == ["difference"]
+    assert list(Overview(swept("encoder.kind", ("mlp", "convnet"))).charts()) == ["difference"]
+    assert list(Overview(swept("encoder.frozen", (False, True))).charts()) == ["difference"]
+
+
+def test_an_overview_keeps_metrics_apart_and_reports_what_was_planned(tmp_path):
+    studies = {"a": changed_after_test(), "b": study(arms=2, seeds=2, metric="nll")}
+    overview = Overview(studies | {"c": bare_logits()})
+    assert [panel.x.factor for panel in overview.charts()["difference"].panels] == [100, 1]
+    assert overview.comparisons[0] == {"study": "a", **studies["a"]["planned"]["comparisons"][0]}
+    assert "only the planned result" in overview.cautions[0]
+    assert len(overview.table().rows) == 5

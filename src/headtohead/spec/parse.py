@@ -97,7 +97,9 @@ def updated(spec: Spec, changes: Mapping[str, Any]) -> Spec:
     values = plain(spec)
     for key, value in changes.items():
         *parents, leaf = key.split(".")
-        functools.reduce(lambda node, part: node.setdefault(part, {}), parents, values)[leaf] = value
+        functools.reduce(lambda node, part: node.setdefault(part, {}), parents, values)[leaf] = (
+            value
+        )
     return parse(type(spec), values)
 
 

@@ -1,0 +1,113 @@
+"""A whole model from its recipe: input scaling, encoder and head."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from headtohead.errors import InputError, unknown
+from headtohead.models.encoders import BODIES, Body, Dense, Shape, identity
+from headtohead.models.heads import Head
+from headtohead.models.own import instantiate
+from headtohead.models.pretrained import load_backbone
+from headtohead.models.scales import build_scale
+from headtohead.spec.model import EncoderSpec
+from headtohead.spec.preprocessing import Preprocessing
+from headtohead.spec.run import Recipe
+
+
+class Standardise(nn.Module):
+    """uint8 pixels or float vectors to what the encoder expects."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, preprocessing: Preprocessing) -> None:
+        super().__init__()
+        images = len(preprocessing.shape) == 3
+        shape, unit = ((-1, 1, 1), 255.0) if images else ((-1,), 1.0)
+        self.active = bool(preprocessing.mean)
+        for name, values in (("mean", preprocessing.mean), ("std", preprocessing.std)):
+            self.register_buffer(name, torch.tensor(values).view(shape) * unit, persistent=False)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return (inputs.float() - self.mean) / self.std if self.active else inputs.float()
+
+
+class Network(nn.Module):
+    """What training changes. Behind a frozen backbone, its inputs are that backbone's features."""
+
+    def __init__(self, encoder: nn.Module, head: nn.Module, width: int) -> None:
+        super().__init__()
+        self.encoder, self.head, self.width = encoder, head, width
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.head(self.encoder(inputs))
+
+
+def build_network(
+    recipe: Recipe, shape: Shape, classes: int, steps: int, seeds: tuple[int, int]
+) -> Network:
+    """`seeds` are the encoder's and the head's: apart, so that no head changes the encoder."""
+    with _seeded(seeds[0]):
+        encoder, width = build_encoder(recipe.encoder, shape)
+    with _seeded(seeds[1]):
+        return Network(encoder, _build_head(recipe, width, classes, steps), width)
+
+
+def build_encoder(
+    spec: EncoderSpec, shape: Shape, backbone: tuple[nn.Module, int] | None = None
+) -> tuple[nn.Sequential, int]:
+    """The encoder and its width. `backbone` stands in for one that would be downloaded."""
+    layers, width = ([backbone[0]], backbone[1]) if backbone else _body(spec, shape)
+    if spec.dim is not None:
+        layers, width = [*layers, Dense(width, spec.dim)], spec.dim
+    return nn.Sequential(*layers), width
+
+
+def _body(spec: EncoderSpec, shape: Shape) -> Body:
+    if spec.frozen:
+        return identity(spec, shape)
+    if spec.pretrained:
+        backbone = load_backbone(spec)
+        return [backbone.trainable_copy()], backbone.width
+    if spec.own:
+        module = instantiate(spec.own, shape)
+        with torch.no_grad():
+            probe = module.eval()(torch.zeros(2, *shape))
+        if probe.ndim != 2:
+            raise InputError(
+                f"{spec.own.target} must give [batch, features], and gave {list(probe.shape)}."
+            )
+        return [module.train()], probe.shape[1]
+    if spec.kind not in BODIES:
+        raise unknown("encoder.kind", spec.kind, [*BODIES, "timm", "torchvision"])
+    return BODIES[spec.kind](spec, shape)
+
+
+def _build_head(recipe: Recipe, width: int, classes: int, steps: int) -> nn.Module:
+    spec = recipe.head
+    if spec.own:
+        return instantiate(spec.own, width, classes)
+    head = Head(
+        width,
+        classes,
+        normalise_features=spec.normalise_features,
+        normalise_weights=spec.normalise_weights,
+        bias=spec.bias,
+        scale=recipe.scale and build_scale(recipe.scale, classes, steps),
+        eps=spec.eps,
+    )
+    if spec.plain_linear and recipe.encoder.fixed:
+        # The problem is convex, and random weights on long features would start far from it.
+        for parameter in head.parameters():
+            nn.init.zeros_(parameter)
+    return head
+
+
+@contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield

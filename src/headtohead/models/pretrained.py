@@ -1,0 +1,197 @@
+"""Pretrained backbones from torchvision and timm, without their classifiers."""
+
+import copy
+import functools
+import hashlib
+import pickle
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from headtohead.errors import InputError
+from headtohead.spec.model import EncoderSpec
+from headtohead.spec.preprocessing import Preprocessing
+
+_CLASSIFIERS = ("fc", "classifier", "heads", "head")
+
+
+@dataclass(frozen=True)
+class Backbone:
+    module: nn.Module  # in evaluation mode, and shared: copy it before training it
+    preprocessing: Preprocessing
+    width: int
+    weights_hash: str
+
+    def trainable_copy(self) -> nn.Module:
+        return copy.deepcopy(self.module).requires_grad_().train()
+
+
+def load_backbone(spec: EncoderSpec) -> Backbone:
+    file = Path(spec.weights).expanduser() if spec.weights else None
+    if file and not file.is_file():
+        raise InputError(f"encoder.weights names {file}, which is no file.")
+    version = (file.stat().st_mtime_ns, file.stat().st_size) if file else None
+    backbone = _load(spec.kind, spec.name, spec.image_size, file, version)
+    if spec.weights_hash not in (None, backbone.weights_hash):
+        raise InputError(
+            f"The weights of {spec.name} are not those that the study was planned with. "
+            "Restore them, or run the study again."
+        )
+    return backbone
+
+
+def empty_backbone(spec: EncoderSpec) -> nn.Module:
+    """The architecture alone, with nothing downloaded, for weights that were saved with a model."""
+    module, _ = _LIBRARIES[spec.kind](spec.name or "", spec.image_size, False)
+    return module
+
+
+@functools.lru_cache(maxsize=2)
+def _load(
+    kind: str, name: str | None, size: int | None, file: Path | None, version: object
+) -> Backbone:
+    if not name:
+        raise InputError(f"encoder={kind} needs a model, as in encoder.name=resnet18.")
+    with torch.random.fork_rng(devices=[]):
+        module, preprocessing = _LIBRARIES[kind](name, size, file is None)
+    if file:
+        _load_weights(module, file, name)
+    module.eval().requires_grad_(False)
+    try:
+        width = module(torch.zeros(1, *preprocessing.shape)).shape[1]
+    except (RuntimeError, AssertionError) as error:
+        raise InputError(
+            f"{name} does not take images of {preprocessing.shape[-1]} pixels: {error} "
+            "Change encoder.image_size, or leave it out."
+        ) from error
+    hasher = hashlib.sha256()
+    for key, tensor in sorted(module.state_dict().items()):
+        hasher.update(key.encode() + tensor.numpy().tobytes())
+    return Backbone(module, preprocessing, width, hasher.hexdigest()[:16])
+
+
+def _torchvision(name: str, size: int | None, download: bool) -> tuple[nn.Module, Preprocessing]:
+    from torchvision import models
+
+    known = models.list_models(models)
+    if name not in known:
+        raise _unknown_model("torchvision", name, known)
+    weights = models.get_model_weights(name)["DEFAULT"]
+    transform = weights.transforms()
+    # The settings that torchvision applies along with its published weights.
+    options: dict[str, Any] = {}
+    if name in ("googlenet", "inception_v3"):
+        options = {"transform_input": True, "aux_logits": False, "init_weights": False}
+    if name.startswith("vit_"):
+        options = {"image_size": transform.crop_size[0]}
+    module = models.get_model(name, **options)
+    _remove_classifier(module, name)
+    if download:
+        try:
+            state = weights.get_state_dict(progress=True, check_hash=True, weights_only=True)
+        except (OSError, RuntimeError, pickle.UnpicklingError) as error:
+            raise _failed_download(name, error) from error
+        _fill(module, state, name, "the download")
+    side = size or transform.crop_size[0]
+    resize = round(transform.resize_size[0] * side / transform.crop_size[0])
+    mean, std = tuple(transform.mean), tuple(transform.std)
+    return module, Preprocessing((3, side, side), mean, std, resize, transform.interpolation.value)
+
+
+def _remove_classifier(module: nn.Module, name: str) -> None:
+    """Leave what the last classifying layer was given."""
+    if name.startswith("squeezenet"):  # it classifies with a convolution, before pooling
+        module.classifier = nn.AdaptiveAvgPool2d(1)
+        return
+    top = next(attribute for attribute in _CLASSIFIERS if hasattr(module, attribute))
+    layers = module.get_submodule(top).named_modules(prefix=top)
+    last = [path for path, layer in layers if isinstance(layer, nn.Linear)][-1]
+    module.set_submodule(last, nn.Identity())
+
+
+def _timm(name: str, size: int | None, download: bool) -> tuple[nn.Module, Preprocessing]:
+    try:
+        import timm
+    except ImportError as error:
+        raise InputError('encoder=timm needs the timm extra: pip install ".[timm]".') from error
+    if not timm.is_model(name):
+        raise _unknown_model("timm", name, timm.list_models())
+    try:
+        published = timm.models.get_pretrained_cfg(name)
+    except RuntimeError as error:
+        raise _unknown_model("timm", name, timm.list_pretrained()) from error
+    # A transformer's position embeddings are resampled to the size that it is built for.
+    sized = {"img_size": size} if size and published and published.fixed_input_size else {}
+    try:
+        module = timm.create_model(name, pretrained=download, num_classes=0, **sized)
+    except Exception as error:  # the hub's client has errors of its own
+        if not download:
+            raise
+        raise _failed_download(name, error) from error
+    config = timm.data.resolve_model_data_config(module)
+    side = size or config["input_size"][-1]
+    return module, Preprocessing(
+        (config["input_size"][0], side, side),
+        tuple(config["mean"]),
+        tuple(config["std"]),
+        int(side / config["crop_pct"]),
+        config["interpolation"],
+        squash=config["crop_mode"] == "squash",
+    )
+
+
+_LIBRARIES = {"torchvision": _torchvision, "timm": _timm}
+
+
+def _load_weights(module: nn.Module, file: Path, name: str) -> None:
+    try:
+        state = load_file(file)
+    except SafetensorError as error:
+        raise InputError(
+            f"{file} is not a safetensors file. A .pt or .pth file is a pickle, and is never "
+            "opened. Convert one that you trust with: safetensors.torch.save_file("
+            "torch.load('weights.pth', weights_only=True), 'weights.safetensors')"
+        ) from error
+    _fill(module, state, name, str(file))
+
+
+def _fill(module: nn.Module, state: Any, name: str, origin: str) -> None:
+    """Load every tensor that the backbone has. A classifier's in `state` are not needed."""
+    given: dict[str, Tensor] = {_key(key): tensor for key, tensor in state.items()}
+    wanted = module.state_dict()
+    for key, tensor in wanted.items():
+        found = given.get(_key(key))
+        if found is None and key.endswith("num_batches_tracked"):
+            continue
+        if found is None or found.shape != tensor.shape:
+            raise InputError(
+                f"The weights in {origin} do not fit {name}: {key} of shape {list(tensor.shape)} "
+                "is not there. Set encoder.name to the architecture that they were saved from."
+            )
+        wanted[key] = found
+    module.load_state_dict(wanted)
+
+
+def _key(name: str) -> str:
+    """One spelling for a tensor's name, across wrappers and torchvision's older files."""
+    name = name.removeprefix("module.").removeprefix("_orig_mod.")
+    return name.replace("mlp.linear_1", "mlp.0").replace("mlp.linear_2", "mlp.3").replace(".", "")
+
+
+def _unknown_model(library: str, name: str, known: list[str]) -> InputError:
+    close = get_close_matches(name, known, n=5, cutoff=0.4) or known[:5]
+    return InputError(f"{library} has no model {name!r}. The nearest are: {', '.join(close)}.")
+
+
+def _failed_download(name: str, error: Exception) -> InputError:
+    reason = (str(error).splitlines() or [type(error).__name__])[0]
+    return InputError(
+        f"Could not download the weights of {name} ({reason}). Fetch them on another machine, "
+        "as a safetensors file, and give it as encoder.weights=FILE."
+    )

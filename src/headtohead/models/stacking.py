@@ -1,0 +1,29 @@
+"""Many models as one, whose every parameter and buffer has a leading axis of members."""
+
+import copy
+from collections.abc import Sequence
+from typing import TypeVar
+
+import torch
+from torch import nn
+
+from headtohead.spec.run import Recipe
+
+Module = TypeVar("Module", bound=nn.Module)
+
+
+def can_stack(recipe: Recipe) -> bool:
+    """Is the network made only of layers that accept stacked parameters?"""
+    encoder = recipe.encoder
+    return recipe.head.own is None and (encoder.frozen or encoder.kind in ("identity", "mlp"))
+
+
+def stack(members: Sequence[Module]) -> Module:
+    stacked = copy.deepcopy(members[0])
+    for target, *sources in zip(stacked.modules(), *(m.modules() for m in members), strict=True):
+        for name, _ in list(target.named_parameters(recurse=False)):
+            values = torch.stack([source.get_parameter(name).detach() for source in sources])
+            setattr(target, name, nn.Parameter(values))
+        for name, _ in list(target.named_buffers(recurse=False)):
+            setattr(target, name, torch.stack([source.get_buffer(name) for source in sources]))
+    return stacked

@@ -1,0 +1,127 @@
+"""The parts of a model: the keys under `encoder.`, `head.`, `scale.` and `loss.`."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from headtohead.spec.parse import require
+
+DEFAULT_SCALE = 16.0
+DEFAULT_EPS = 1e-8
+SCALE_BOUNDS = (0.5, 128.0)
+# A gradient near zero is about scale / eps, which must stay within float32.
+_SMALLEST_EPS = 1e-30
+
+
+def check_eps(key: str, eps: float) -> None:
+    require(_SMALLEST_EPS <= eps < math.inf, key, eps, f"positive (at least {_SMALLEST_EPS})")
+
+
+def check_scale(key: str, value: float) -> None:
+    require(0 < value < math.inf, key, value, "positive and finite")
+
+
+@dataclass(frozen=True)
+class OwnCode:
+    """A user's class or function, named by `_target_`."""
+
+    target: str
+    args: dict[str, Any] = field(default_factory=dict)
+    source: str = ""  # a hash of the file that defines it
+
+
+@dataclass(frozen=True)
+class EncoderSpec:
+    kind: str
+    dim: int | None = None  # None: the encoder's own; otherwise a last linear layer gives it
+    hidden: tuple[int, ...] = ()
+    channels: tuple[int, ...] = ()
+    depth: int | None = None
+    dropout: float = 0.0
+    name: str | None = None
+    weights: str | None = None
+    weights_hash: str | None = None  # filled in once the weights are loaded
+    frozen: bool = False
+    image_size: int | None = None
+    centre: bool = False
+    own: OwnCode | None = None
+
+    def __post_init__(self) -> None:
+        for key in ("dim", "image_size"):
+            size = getattr(self, key)
+            require(size is None or size >= 1, f"encoder.{key}", size, "at least 1")
+        for key in ("hidden", "channels"):
+            widths = getattr(self, key)
+            require(all(w >= 1 for w in widths), f"encoder.{key}", widths, "positive widths")
+        require(0 <= self.dropout < 1, "encoder.dropout", self.dropout, "from 0 to under 1")
+        if self.frozen:
+            rule = "false unless the encoder is timm or torchvision"
+            require(self.pretrained, "encoder.frozen", True, rule)
+        if self.centre:
+            rule = "false unless the encoder is identity or frozen"
+            require(self.frozen or self.kind == "identity", "encoder.centre", True, rule)
+
+    @property
+    def pretrained(self) -> bool:
+        return self.kind in ("timm", "torchvision")
+
+    @property
+    def fixed(self) -> bool:
+        """Does every run see the same features?"""
+        return (self.frozen or self.kind == "identity") and self.dim is None
+
+
+@dataclass(frozen=True)
+class HeadSpec:
+    normalise_features: bool = False
+    normalise_weights: bool = False
+    bias: bool = True
+    eps: float = DEFAULT_EPS
+    own: OwnCode | None = None
+
+    def __post_init__(self) -> None:
+        check_eps("head.eps", self.eps)
+
+    @property
+    def scaled(self) -> bool:
+        """A head that keeps both norms sets its own confidence, and takes no scale."""
+        return self.own is None and (self.normalise_features or self.normalise_weights)
+
+    @property
+    def plain_linear(self) -> bool:
+        return self.own is None and not self.scaled
+
+    @property
+    def angular(self) -> bool:
+        return self.scaled and self.normalise_features and self.normalise_weights and not self.bias
+
+
+@dataclass(frozen=True)
+class ScaleSpec:
+    policy: Literal["fixed", "learned", "scheduled", "adacos_fixed", "adacos_dynamic"] = "fixed"
+    value: float = DEFAULT_SCALE  # learned: where it starts; scheduled: where it ends
+    start: float = 1.0  # scheduled
+    low: float = SCALE_BOUNDS[0]
+    high: float = SCALE_BOUNDS[1]
+
+    def __post_init__(self) -> None:
+        for key in ("value", "start", "low", "high"):
+            check_scale(f"scale.{key}", getattr(self, key))
+        if self.policy == "learned":
+            rule = f"between scale.low ({self.low}) and scale.high ({self.high})"
+            require(self.low < self.value < self.high, "scale.value", self.value, rule)
+
+
+@dataclass(frozen=True)
+class LossSpec:
+    kind: Literal["cross_entropy", "cosface", "arcface"] = "cross_entropy"
+    margin: float = 0.0
+    label_smoothing: float = 0.0
+
+    def __post_init__(self) -> None:
+        require(0 <= self.margin <= math.pi / 2, "loss.margin", self.margin, "from 0 to π/2")
+        if self.kind == "cross_entropy":
+            rule = "0 unless the loss is cosface or arcface"
+            require(self.margin == 0, "loss.margin", self.margin, rule)
+        smoothing = self.label_smoothing
+        require(0 <= smoothing < 1, "loss.label_smoothing", smoothing, "from 0 to under 1")

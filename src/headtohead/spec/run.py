@@ -1,0 +1,99 @@
+"""One training run: what decides its result, and what only decides how it is executed."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from headtohead.errors import InputError
+from headtohead.spec.data import Augment
+from headtohead.spec.model import EncoderSpec, HeadSpec, LossSpec, ScaleSpec
+from headtohead.spec.parse import require
+
+Auto = Literal["auto"]
+
+
+@dataclass(frozen=True)
+class OptimSpec:
+    name: Literal["sgd", "adamw"]
+    lr: Auto | float
+    weight_decay: Auto | float
+    momentum: float
+    schedule: Literal["cosine", "step", "constant"]
+    warmup_epochs: float
+    milestones: tuple[float, ...]
+    gamma: float
+    backbone_lr_factor: float
+    bias_lr_factor: Auto | float
+
+    def __post_init__(self) -> None:
+        for key in ("lr", "gamma", "backbone_lr_factor", "bias_lr_factor"):
+            value = getattr(self, key)
+            require(value == "auto" or value > 0, f"optim.{key}", value, "positive")
+        for key in ("weight_decay", "warmup_epochs"):
+            value = getattr(self, key)
+            require(value == "auto" or value >= 0, f"optim.{key}", value, "0 or more")
+        require(0 <= self.momentum < 1, "optim.momentum", self.momentum, "from 0 to under 1")
+        rule = "shares of the run between 0 and 1, such as [0.8,0.9]"
+        require(all(0 < m < 1 for m in self.milestones), "optim.milestones", self.milestones, rule)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How a model is trained. Each `auto` is settled against the data before a run is made."""
+
+    encoder: EncoderSpec
+    head: HeadSpec
+    scale: ScaleSpec | None
+    loss: LossSpec
+    optim: OptimSpec
+    epochs: int
+    batch_size: int
+    augment: Auto | Augment
+    sampling: Literal["instance", "class_balanced"]
+    checkpoint: Literal["last", "best_accuracy", "best_balanced_accuracy", "best_nll"]
+    precision: Literal["auto", "float32", "bfloat16"]
+
+    def __post_init__(self) -> None:
+        require(self.epochs >= 1, "epochs", self.epochs, "at least 1")
+        require(self.batch_size >= 1, "batch_size", self.batch_size, "at least 1")
+        if not self.head.scaled:
+            # An unused scale must not make two equal runs look different.
+            object.__setattr__(self, "scale", None)
+        elif self.scale is None:
+            raise InputError("A normalising head needs a scale policy, such as scale=fixed.")
+        if self.loss.kind != "cross_entropy" and not self.head.angular:
+            raise InputError(f"loss={self.loss.kind} puts a margin on cosines. Use head=cosine.")
+        if self.scale and self.scale.policy.startswith("adacos") and not self.head.angular:
+            raise InputError("AdaCos sets the scale of cosines. Use head=cosine.")
+
+    def steps_per_epoch(self, examples: int) -> int:
+        return -(-examples // self.batch_size)
+
+
+@dataclass(frozen=True)
+class RunSpec:
+    recipe: Recipe
+    seed: int
+    role: Literal["trial", "final"]  # a trial is never handed the test split
+    data_fingerprint: str
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """How runs are executed. None of it is part of a run's identity."""
+
+    device: str
+    deterministic: bool
+    compile: bool
+    cuda_graphs: bool
+    workers: Auto | int
+    stream: Auto | bool
+    stack_size: Auto | int
+    save_every: float
+    tensorboard: bool
+    import_paths: tuple[str, ...] = ()  # where users' own heads and encoders lie
+
+    def __post_init__(self) -> None:
+        workers, size = self.workers, self.stack_size
+        require(workers == "auto" or workers >= 0, "workers", workers, "auto, or 0 or more")
+        require(size == "auto" or size >= 1, "stack_size", size, "auto, or at least 1")
+        require(self.save_every >= 0, "save_every", self.save_every, "0 or more seconds")

@@ -1,0 +1,143 @@
+"""Batches: which examples, in what order, and how they reach the device."""
+
+import math
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+
+from headtohead.data.augment import DRAWS, padded_crop, plain_view, resized_crop
+from headtohead.data.examples import Images
+from headtohead.spec.preprocessing import Preprocessing
+from headtohead.spec.run import Recipe
+
+_STREAMS = ("encoder", "head", "order", "augment", "dropout")
+
+
+def stream(seed: int, purpose: str, epoch: int = 0) -> np.random.Generator:
+    """The random numbers for one purpose in one epoch.
+
+    No arm is named here, which pairs them; and no state passes between epochs, so a run resumes
+    from its epoch number alone.
+    """
+    return np.random.default_rng([seed, _STREAMS.index(purpose), epoch])
+
+
+@dataclass(frozen=True)
+class Epoch:
+    rows: np.ndarray  # [steps, batch]
+    augment: str
+    draws: np.ndarray | None  # [steps, batch, DRAWS]
+
+
+def plan_epoch(labels: np.ndarray, recipe: Recipe, seed: int, epoch: int) -> Epoch:
+    shape = (recipe.steps_per_epoch(len(labels)), min(recipe.batch_size, len(labels)))
+    order = stream(seed, "order", epoch)
+    if recipe.sampling == "class_balanced":
+        weights = 1 / np.bincount(labels)[labels]
+        rows = order.choice(len(labels), shape, p=weights / weights.sum())
+    else:
+        # The last batch is filled from the first: every example is seen, and shapes never change.
+        rows = np.resize(order.permutation(len(labels)), shape)
+    if recipe.augment == "none":
+        return Epoch(rows, "none", None)
+    draws = stream(seed, "augment", epoch).random((*shape, DRAWS), dtype=np.float32)
+    return Epoch(rows, recipe.augment, draws)
+
+
+class Feed(Protocol):
+    """One set's inputs, delivered to the device."""
+
+    def epoch(self, epoch: Epoch) -> Iterator[Tensor]:
+        """The epoch's batches, before any augmentation that is done on the device."""
+
+    def in_order(self, size: int) -> Iterator[Tensor]: ...
+
+
+def training_batches(
+    feed: Feed, labels: np.ndarray, epoch: Epoch, device: torch.device
+) -> Iterator[tuple[Tensor, Tensor]]:
+    # One upload an epoch: a copy from the host in each step would make the device wait.
+    targets = torch.from_numpy(labels[epoch.rows]).to(device)
+    on_device = epoch.augment in ("crop", "crop_flip")
+    draws = torch.from_numpy(epoch.draws).to(device) if on_device else None
+    for step, inputs in enumerate(feed.epoch(epoch)):
+        if draws is not None:
+            inputs = padded_crop(inputs, draws[step], flip=epoch.augment == "crop_flip")
+        yield inputs, targets[step]
+
+
+class ResidentFeed:
+    """Vectors, or uint8 images, that lie whole on the device."""
+
+    def __init__(self, inputs: np.ndarray, device: torch.device) -> None:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+            self.inputs = torch.from_numpy(inputs).to(device)
+
+    def epoch(self, epoch: Epoch) -> Iterator[Tensor]:
+        for rows in torch.from_numpy(epoch.rows).to(self.inputs.device):
+            yield self.inputs.index_select(0, rows)
+
+    def in_order(self, size: int) -> Iterator[Tensor]:
+        return iter(self.inputs.split(size))
+
+
+@dataclass(frozen=True)
+class StreamedFeed:
+    """Inputs read a batch at a time: images by loader workers, vectors from the host's memory."""
+
+    inputs: Images | np.ndarray
+    preprocessing: Preprocessing
+    device: torch.device
+    workers: int
+
+    def epoch(self, epoch: Epoch) -> Iterator[Tensor]:
+        return self._load(
+            list(epoch.rows), epoch.draws if epoch.augment == "resized_crop" else None
+        )
+
+    def in_order(self, size: int) -> Iterator[Tensor]:
+        count = len(self.inputs)
+        return self._load(np.split(np.arange(count), range(size, count, size)), None)
+
+    def _load(self, rows: Sequence[np.ndarray], draws: np.ndarray | None) -> Iterator[Tensor]:
+        worth_workers = len(rows) > 2 and not isinstance(self.inputs, np.ndarray)
+        loader = DataLoader(
+            _Batches(self.inputs, self.preprocessing, rows, draws),
+            batch_size=None,
+            num_workers=self.workers if worth_workers else 0,
+            pin_memory=self.device.type == "cuda",
+            generator=torch.Generator(),  # or the loader would draw from dropout's stream
+        )
+        for batch in loader:
+            yield batch.to(self.device, non_blocking=self.device.type == "cuda")
+
+
+@dataclass(frozen=True)
+class _Batches(Dataset[np.ndarray]):
+    inputs: Images | np.ndarray
+    preprocessing: Preprocessing
+    rows: Sequence[np.ndarray]
+    draws: np.ndarray | None
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, step: int) -> np.ndarray:
+        if isinstance(self.inputs, np.ndarray):
+            return self.inputs[self.rows[step]]
+        images = map(self.inputs.open, self.rows[step].tolist())
+        if self.draws is None:
+            return np.stack([plain_view(image, self.preprocessing) for image in images])
+        pairs = zip(images, self.draws[step], strict=True)
+        return np.stack([resized_crop(*pair, self.preprocessing) for pair in pairs])
+
+
+def stored_bytes(inputs: Images | np.ndarray, shape: tuple[int, ...]) -> int:
+    return inputs.nbytes if isinstance(inputs, np.ndarray) else len(inputs) * math.prod(shape)

@@ -1,0 +1,201 @@
+"""Saved runs: their identity, their files, and whether they can be believed."""
+
+import shutil
+import zipfile
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock, Timeout
+
+from headtohead.spec.parse import plain
+from headtohead.spec.run import Recipe, RunSpec
+from headtohead.store import files
+
+FORMAT = 1
+Arrays = Mapping[str, np.ndarray]
+
+
+def recipe_identity(recipe: Recipe) -> dict[str, Any]:
+    values = plain(recipe)
+    del values["encoder"]["weights"]  # a path; `weights_hash` stands for what is in it
+    return values
+
+
+def run_id(spec: RunSpec) -> str:
+    identity = [recipe_identity(spec.recipe), spec.seed, spec.role, spec.data_fingerprint]
+    return files.digest(identity)
+
+
+def extra_part(index: int) -> str:
+    """Extra test sets are filed by position, since users choose their names."""
+    return f"extra-{index}"
+
+
+def lock_at(path: Path) -> FileLock:
+    """A lock that the operating system frees when its holder dies."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise files.cannot_write(path.parent, error) from error
+    return FileLock(path)
+
+
+def intact_archive(path: Path) -> bool:
+    """NumPy's and torch's files are both zip archives, with a checksum for each entry."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return archive.testzip() is None
+    except (OSError, zipfile.BadZipFile, NotImplementedError, ValueError, RuntimeError):
+        return False
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    """`run.json` is written last and lists the other files: with it, the run is finished."""
+
+    root: Path
+    id: str
+
+    @property
+    def path(self) -> Path:
+        return self.root / "runs" / self.id
+
+    @property
+    def weights(self) -> Path:
+        return self.path / "weights.safetensors"
+
+    @property
+    def events(self) -> Path:
+        return self.path / "events.out.tfevents.0.headtohead"
+
+    @property
+    def failure_file(self) -> Path:
+        return self.path / "failure.json"
+
+    @property
+    def record_file(self) -> Path:
+        return self.path / "run.json"
+
+    @property
+    def _lock_file(self) -> Path:
+        return self.root / "locks" / self.id
+
+    def lock(self) -> FileLock:
+        return lock_at(self._lock_file)
+
+    def finished(self) -> bool:
+        return self.record_file.exists()
+
+    def running(self) -> bool:
+        if not self._lock_file.exists():
+            return False
+        try:
+            with FileLock(self._lock_file, blocking=False):
+                return False
+        except Timeout:
+            return True
+        except OSError:  # a folder that we may only read
+            return False
+
+    def record(self) -> dict[str, Any]:
+        record = files.read_json(self.record_file)
+        files.check_format(record.get("format"), FORMAT, self.record_file)
+        return record
+
+    def arrays(self, part: str) -> dict[str, np.ndarray]:
+        return files.read_arrays(self.path / f"{part}.npz")
+
+    def save(
+        self, record: Mapping[str, Any], parts: Sequence[str], shared: Mapping[str, str]
+    ) -> None:
+        """Declare the run finished, once `parts` and any weights are written."""
+        written = [self.path / f"{part}.npz" for part in parts]
+        written += [self.weights] if self.weights.exists() else []
+        checksums = {path.name: files.checksum(path) for path in written}
+        whole = files.strict({"format": FORMAT, **record, "files": checksums, "shared": shared})
+        files.write_json(self.record_file, {**whole, "checksum": files.digest(whole)})
+        for leftover in (self.failure_file, *self.path.glob(".*.partial")):
+            leftover.unlink(missing_ok=True)
+
+    def save_arrays(self, part: str, arrays: Arrays) -> None:
+        files.write_arrays(self.path / f"{part}.npz", arrays)
+
+    def damaged_file(self, verified: set[Path]) -> Path | None:
+        """The first file that is missing or altered. Sound shared files are added to `verified`.
+
+        Weights are checked only where they are used, so that they can be deleted to save space.
+        """
+        try:
+            record = files.read_json(self.record_file)
+            stated = record.pop("checksum")
+        except (OSError, ValueError, KeyError, TypeError, AttributeError):
+            return self.record_file
+        files.check_format(record.get("format", FORMAT), FORMAT, self.record_file)
+        if files.digest(record) != stated:
+            return self.record_file
+        for name, checksum in record["files"].items():
+            path = self.path / name
+            if not path.exists() and path == self.weights:
+                continue
+            if not path.exists() or files.checksum(path) != checksum:
+                return path
+        for path in {shared_file(self.root, name) for name in record["shared"].values()} - verified:
+            if not intact_archive(path):
+                return path
+            verified.add(path)
+        return None
+
+    def discard(self) -> None:
+        self.record_file.unlink(missing_ok=True)
+        shutil.rmtree(self.path, ignore_errors=True)
+
+    def save_failure(self, error: str, traceback: str) -> None:
+        files.write_json(self.failure_file, {"error": error, "traceback": traceback})
+
+    def failure(self) -> dict[str, str] | None:
+        with suppress(OSError, ValueError):
+            return files.read_json(self.failure_file)
+        return None
+
+
+def shared_file(root: Path, name: str) -> Path:
+    """Arrays that many runs have in common: labels, ids, and a fixed encoder's features."""
+    return root / "shared" / f"{name}.npz"
+
+
+@dataclass(frozen=True)
+class StackFolder:
+    """Runs in training together. It is removed when they finish."""
+
+    root: Path
+    members: tuple[str, ...]
+
+    @property
+    def id(self) -> str:
+        return files.digest(self.members)
+
+    @property
+    def path(self) -> Path:
+        return self.root / "stacks" / self.id
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.path / "checkpoint.pt"
+
+    def begin(self) -> None:
+        files.write_json(self.path / "members.json", self.members)
+
+    def remove(self) -> None:
+        shutil.rmtree(self.path, ignore_errors=True)
+
+
+def begun_stacks(root: Path) -> list[StackFolder]:
+    stacks = []
+    for path in sorted(root.glob("stacks/*/members.json")):
+        with suppress(OSError, ValueError, TypeError):
+            stacks.append(StackFolder(root, tuple(files.read_json(path))))
+    return stacks

@@ -1,0 +1,64 @@
+"""How long stacks will take, from a few real steps on a sample of the training data."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+import torch
+
+from headtohead.errors import InputError
+from headtohead.spec.run import RunSpec
+from headtohead.training.devices import numerics
+from headtohead.training.inputs import Workbench
+from headtohead.training.loop import Stack
+
+_FORWARD_SHARE = 1 / 3  # of a training step, which also goes backward
+_SAVING_SECONDS = 0.03  # a run
+_ENOUGH_SECONDS = 0.1
+
+
+def stack_seconds(specs: Sequence[RunSpec], bench: Workbench, sample: Workbench) -> float | None:
+    """None where a step raises: the run itself will fail, and save its traceback."""
+    try:
+        step = _step_seconds(specs, sample)
+    except InputError:
+        raise
+    except Exception:
+        return None
+    recipe, dataset = specs[0].recipe, bench.dataset
+    evaluated = (recipe.epochs + 1) * len(dataset.val) + len(dataset.train)
+    if specs[0].role == "final":
+        evaluated += len(dataset.test) * (1 + len(dataset.extras))
+    steps = recipe.epochs * recipe.steps_per_epoch(len(dataset.train))
+    steps_worth = steps + _FORWARD_SHARE * evaluated / min(recipe.batch_size, len(dataset.train))
+    return step * steps_worth + _SAVING_SECONDS * len(specs)
+
+
+def _step_seconds(specs: Sequence[RunSpec], sample: Workbench) -> float:
+    runtime = replace(sample.runtime, compile=False, cuda_graphs=False)
+    with numerics(sample.device, runtime.deterministic):
+        stack = Stack(specs, sample.inputs(specs[0].recipe).training, runtime)
+        times: list[float] = []
+        while len(times) < 2 or (len(times) < 5 and sum(times[1:]) < _ENOUGH_SECONDS):
+            start = time.perf_counter()
+            list(islice(stack.train_epoch(), 1))
+            if sample.device.type != "cpu":
+                torch.accelerator.synchronize(sample.device)
+            times.append(time.perf_counter() - start)
+    return min(times[1:])
+
+
+def encoding_seconds(spec: RunSpec, bench: Workbench) -> tuple[int, float]:
+    """How many images a frozen backbone has yet to encode, and how long that will take."""
+    cache, dataset = bench.inputs(spec.recipe).cache, bench.dataset
+    sets = [part.inputs for part in (dataset.train, dataset.val, dataset.test)]
+    images = [inputs for inputs in sets if not isinstance(inputs, np.ndarray)]
+    count = sum(map(cache.missing, images)) if cache else 0
+    if not cache or not count:
+        return 0, 0.0
+    few = images[0].take(np.arange(min(32, len(images[0]))))
+    start = time.perf_counter()
+    cache.encode(few)
+    return count, (time.perf_counter() - start) * count / len(few)

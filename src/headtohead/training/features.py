@@ -1,0 +1,103 @@
+"""A frozen backbone's features: each image is encoded once, for every later study too."""
+
+import copy
+import zipfile
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from headtohead.data.batches import StreamedFeed
+from headtohead.data.examples import Images
+from headtohead.models.network import Standardise
+from headtohead.models.pretrained import Backbone
+from headtohead.progress import say, track
+from headtohead.spec.parse import plain
+from headtohead.store import files
+from headtohead.store.runs import lock_at
+
+_FORMAT = 1
+_SHARD = 1024  # images a file, and so the most that a kill loses
+_BATCH = 32
+
+
+class FeatureCache:
+    """Shards of (image hash, feature) pairs, in a folder named by weights and preprocessing."""
+
+    def __init__(self, backbone: Backbone, name: str, device: torch.device, workers: int) -> None:
+        self.backbone, self.device, self.workers = backbone, device, workers
+        key = [_FORMAT, name, backbone.weights_hash, plain(backbone.preprocessing)]
+        self.folder = files.cache_folder("features") / files.digest(key)
+
+    def features(self, images: Images) -> np.ndarray:
+        features = np.empty((len(images), self.backbone.width), np.float32)
+        missing = self._rows_by_hash(images)
+        self._read(features, missing)
+        if missing:
+            with lock_at(self.folder / "lock"):
+                self._read(features, missing)  # another process may just have encoded them
+                self._encode(images, features, missing)
+        return features
+
+    def missing(self, images: Images) -> int:
+        """How many distinct images are not yet encoded."""
+        missing = self._rows_by_hash(images)
+        self._read(None, missing)
+        return len(missing)
+
+    def encode(self, images: Images) -> np.ndarray:
+        """Features straight from the backbone, in float32 so that an export reproduces them."""
+        preprocessing = self.backbone.preprocessing
+        model = torch.nn.Sequential(Standardise(preprocessing), copy.deepcopy(self.backbone.module))
+        model.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        batches = StreamedFeed(images, preprocessing, self.device, self.workers).in_order(_BATCH)
+        with torch.no_grad():
+            return torch.cat([model(batch) for batch in batches]).cpu().numpy()
+
+    @staticmethod
+    def _rows_by_hash(images: Images) -> dict[bytes, list[int]]:
+        rows: dict[bytes, list[int]] = {}
+        for row, image_hash in enumerate(images.digests):
+            rows.setdefault(image_hash.tobytes(), []).append(row)
+        return rows
+
+    def _read(self, features: np.ndarray | None, missing: dict[bytes, list[int]]) -> None:
+        for shard in sorted(self.folder.glob("*.npz")):
+            try:
+                self._read_shard(shard, features, missing)
+            except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
+                say(f"{shard} is damaged. Its images will be encoded again.")
+                with suppress(OSError):
+                    shard.unlink()
+
+    @staticmethod
+    def _read_shard(
+        shard: Path, features: np.ndarray | None, missing: dict[bytes, list[int]]
+    ) -> None:
+        with np.load(shard, allow_pickle=False) as archive:
+            hashes = [row.tobytes() for row in archive["hashes"]]
+            wanted = [index for index, key in enumerate(hashes) if key in missing]
+            stored = archive["features"] if wanted and features is not None else None
+        for index in wanted:
+            rows = missing.pop(hashes[index])
+            if features is not None and stored is not None:
+                features[rows] = stored[index]
+
+    def _encode(
+        self, images: Images, features: np.ndarray, missing: dict[bytes, list[int]]
+    ) -> None:
+        if not missing:
+            return
+        pending = list(missing.values())
+        with track(f"Encoding {len(pending):,} images", len(pending)) as advance:
+            for start in range(0, len(pending), _SHARD):
+                copies = pending[start : start + _SHARD]
+                shard = images.take(np.array([rows[0] for rows in copies]))
+                encoded = self.encode(shard)
+                name = files.digest(shard.digests.tobytes().hex())
+                arrays = {"hashes": shard.digests, "features": encoded}
+                files.write_arrays(self.folder / f"{name}.npz", arrays)
+                for rows, feature in zip(copies, encoded, strict=True):
+                    features[rows] = feature
+                advance(len(copies))

@@ -1,0 +1,127 @@
+"""What is measured after each epoch, and which epoch's weights are kept."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from headtohead.models.formula import lengths
+from headtohead.models.heads import Head
+from headtohead.models.losses import cross_entropy
+from headtohead.training.bundle import Bundle, State
+from headtohead.training.inputs import TrainingData
+
+_HISTOGRAMS_A_RUN, _HISTOGRAM_BINS = 5, 20
+_KEPT_BY = {
+    "best_accuracy": ("val_accuracy", 1),
+    "best_balanced_accuracy": ("val_balanced_accuracy", 1),
+    "best_nll": ("val_loss", -1),
+}
+
+
+@dataclass
+class History:
+    """One run's course. Plain values and tensors only, as a checkpoint must be."""
+
+    curves: dict[str, list[float]] = field(default_factory=dict)
+    histograms: list[dict[str, Any]] = field(default_factory=list)
+    diverged_at: int | None = None
+    kept_epoch: int | None = None
+    kept_state: State | None = None  # None: the last epoch's
+    kept_rank: list[float] | None = None
+
+
+def evaluation_batch(shape: tuple[int, ...], batch_size: int) -> int:
+    return batch_size if len(shape) == 3 else max(batch_size, 512)
+
+
+def class_weights(head: nn.Module, classes: int) -> Tensor | None:
+    """[..., classes, features], where the head has such a weight."""
+    weight = getattr(head, "weight", None)
+    own_fits = isinstance(weight, Tensor) and weight.ndim == 2 and len(weight) == classes
+    return weight if isinstance(head, Head) or own_fits else None
+
+
+@torch.no_grad()
+def close_epoch(bundle: Bundle, histories: list[History], data: TrainingData, epoch: int) -> None:
+    """Validate every member. This is the one place in an epoch that waits for the device."""
+    epochs, steps = bundle.schedule.shape
+    with_histograms = (epochs - 1 - epoch) % -(-epochs // _HISTOGRAMS_A_RUN) == 0
+    values, spreads = _validate(bundle, data, with_histograms)
+    values["train_loss"] = bundle.loss_sum / steps
+    bundle.loss_sum.zero_()
+    head = bundle.network.head
+    if isinstance(head, Head) and head.scale is not None:
+        values["scale"] = head.scale().reshape(-1)
+    if (weights := class_weights(head, data.classes)) is not None:
+        spreads["weight_norms"] = lengths(weights).reshape(len(bundle), -1)
+        values["weight_norm"] = spreads["weight_norms"].mean(1)
+    rows = torch.stack(list(values.values()), 1).tolist()
+    for member, (history, row) in enumerate(zip(histories, rows, strict=True)):
+        if history.diverged_at is not None:
+            continue
+        measured = dict(zip(values, row, strict=True))
+        if not math.isfinite(measured["train_loss"] + measured["val_loss"]):
+            history.diverged_at = epoch + 1
+            continue
+        for name, value in measured.items():
+            history.curves.setdefault(name, []).append(value)
+        for name, spread in spreads.items() if with_histograms else ():
+            history.histograms.append(_histogram(name, epoch + 1, spread[member].cpu().numpy()))
+        _keep_if_best(history, bundle, member, measured, epoch + 1)
+
+
+def _validate(
+    bundle: Bundle, data: TrainingData, with_norms: bool
+) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    bundle.network.eval()
+    size = evaluation_batch(data.shape, bundle.recipe.batch_size)
+    labels = torch.from_numpy(data.val.labels).to(data.device)
+    losses, hits, norms = [], [], []
+    for inputs, wanted in zip(data.val.feed.in_order(size), labels.split(size), strict=True):
+        features = bundle.features(data.standardise(inputs))
+        logits = bundle.network.head(features).reshape(len(wanted), len(bundle), -1)
+        losses.append(cross_entropy(logits, wanted))
+        hits.append(logits.max(-1).indices == wanted[:, None])
+        if with_norms:
+            norms.append(lengths(features).reshape(len(wanted), -1).expand(-1, len(bundle)))
+    right = torch.cat(hits).float()
+    counts = np.bincount(data.val.labels)
+    shares = (1 / counts[data.val.labels] / np.count_nonzero(counts)).astype(np.float32)
+    values = {
+        "val_loss": torch.cat(losses).mean(0),
+        "val_accuracy": right.mean(0),
+        "val_balanced_accuracy": torch.from_numpy(shares).to(data.device) @ right,
+    }
+    return values, {"feature_norms": torch.cat(norms).T} if with_norms else {}
+
+
+def _histogram(name: str, epoch: int, values: np.ndarray) -> dict[str, Any]:
+    values = values[np.isfinite(values)].astype(np.float64)
+    low, high = (values.min(), values.max()) if len(values) else (0.0, 0.0)
+    edges = np.linspace(low, max(high, low * 1.001, 1e-12), _HISTOGRAM_BINS + 1)
+    counts = np.histogram(values, edges)[0]
+    sums = [float(values.sum()), float(values @ values)]
+    return {
+        "name": name,
+        "epoch": epoch,
+        "edges": edges.tolist(),
+        "counts": counts.tolist(),
+        "sums": sums,
+    }
+
+
+def _keep_if_best(
+    history: History, bundle: Bundle, member: int, measured: dict[str, float], epoch: int
+) -> None:
+    if bundle.recipe.checkpoint == "last":
+        history.kept_epoch = epoch
+        return
+    name, sign = _KEPT_BY[bundle.recipe.checkpoint]
+    rank = [sign * measured[name], -measured["val_loss"]]
+    if history.kept_rank is None or rank > history.kept_rank:
+        history.kept_epoch, history.kept_rank = epoch, rank
+        history.kept_state = bundle.member_state(member)

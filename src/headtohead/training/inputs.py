@@ -1,0 +1,194 @@
+"""A data set as one encoder is fed it. Every statistic is fitted on training data."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from headtohead.data.batches import Feed, ResidentFeed, StreamedFeed, stored_bytes
+from headtohead.data.examples import Dataset, Examples, Images
+from headtohead.errors import InputError
+from headtohead.models.network import Standardise
+from headtohead.models.pretrained import load_backbone
+from headtohead.spec.model import EncoderSpec
+from headtohead.spec.preprocessing import Preprocessing
+from headtohead.spec.run import Recipe, Runtime
+from headtohead.training.devices import free_bytes
+from headtohead.training.features import FeatureCache
+
+_IMAGES_FOR_STATISTICS = 4096
+_ROWS_AT_ONCE = 8192
+
+
+@dataclass(frozen=True)
+class Part:
+    feed: Feed
+    labels: np.ndarray
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    """All that the training loop is handed. There is no way from here to the test split."""
+
+    train: Part
+    val: Part
+    classes: int
+    shape: tuple[int, ...]
+    standardise: Standardise
+    device: torch.device
+
+
+class Inputs:
+    def __init__(
+        self, dataset: Dataset, recipe: Recipe, runtime: Runtime, device: torch.device
+    ) -> None:
+        self.dataset, self.runtime, self.device = dataset, runtime, device
+        self.encoder = encoder = recipe.encoder
+        self.from_originals = recipe.augment == "resized_crop"
+        automatic = 0 if device.type == "cpu" else min(8, torch.get_num_threads())
+        self.workers = automatic if runtime.workers == "auto" else runtime.workers
+        if encoder.pretrained and len(dataset.shape) == 1:
+            raise InputError(
+                f"encoder={encoder.kind} needs images, and the data is vectors. "
+                "Use encoder=identity or encoder=mlp."
+            )
+        self.backbone = load_backbone(encoder) if encoder.pretrained else None
+        self.cache = None
+        self._cache_filled: set[bool] = set()
+        if self.backbone and encoder.frozen:
+            name = f"{encoder.kind}/{encoder.name}"
+            self.cache = FeatureCache(self.backbone, name, device, self.workers)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of one input to the part that is trained."""
+        if self.backbone:
+            return (self.backbone.width,) if self.cache else self.backbone.preprocessing.shape
+        side = self.encoder.image_size
+        shape = self.dataset.shape
+        return (shape[0], side, side) if side and len(shape) == 3 else shape
+
+    @cached_property
+    def _train_inputs(self) -> np.ndarray | Images:
+        return self._encoded(self.dataset.train)
+
+    @cached_property
+    def preprocessing(self) -> Preprocessing:
+        if self.backbone and not self.cache:
+            return self.backbone.preprocessing
+        inputs = self._train_inputs
+        if isinstance(inputs, np.ndarray):
+            return _fit_vectors(inputs, self.encoder)
+        return _fit_images(inputs, self.shape)
+
+    @cached_property
+    def training(self) -> TrainingData:
+        train = self._part(self._train_inputs, self.dataset.train.labels, self.from_originals)
+        standardise = Standardise(self.preprocessing).to(self.device)
+        classes = len(self.dataset.classes)
+        val = self.part(self.dataset.val)
+        return TrainingData(train, val, classes, self.shape, standardise, self.device)
+
+    def encode(self, with_test: bool) -> None:
+        """Fill a frozen backbone's cache now, rather than in the middle of a job."""
+        if self.cache and with_test not in self._cache_filled:
+            dataset = self.dataset
+            for examples in (dataset.train, dataset.val, *[dataset.test] * with_test):
+                self._encoded(examples)
+            for extra in dataset.extras if with_test else ():
+                self._encoded(extra.load())
+            self._cache_filled.add(with_test)
+
+    def part(self, examples: Examples) -> Part:
+        return self._part(self._encoded(examples), examples.labels, from_originals=False)
+
+    def _encoded(self, examples: Examples) -> np.ndarray | Images:
+        if self.cache and not isinstance(examples.inputs, np.ndarray):
+            return self.cache.features(examples.inputs)
+        return examples.inputs
+
+    def _part(self, inputs: np.ndarray | Images, labels: np.ndarray, from_originals: bool) -> Part:
+        if from_originals or self.preprocessing.resize or self._too_large(inputs):
+            return Part(StreamedFeed(inputs, self.preprocessing, self.device, self.workers), labels)
+        if not isinstance(inputs, np.ndarray):
+            channels, height, width = self.shape
+            inputs = inputs.pixels((channels, height, width))
+        return Part(ResidentFeed(inputs, self.device), labels)
+
+    def _too_large(self, inputs: np.ndarray | Images) -> bool:
+        if self.runtime.stream != "auto":
+            return self.runtime.stream
+        if isinstance(inputs, np.ndarray) and self.device.type == "cpu":
+            return False  # they are in memory already
+        room = min(free_bytes(self.device), free_bytes(torch.device("cpu")))
+        return stored_bytes(inputs, self.shape) > room / 4
+
+
+def evenly_sampled(examples: Examples, count: int) -> Examples:
+    rows = _spread(len(examples), count)
+    inputs = examples.inputs
+    taken = inputs[rows] if isinstance(inputs, np.ndarray) else inputs.take(rows)
+    return replace(
+        examples, inputs=taken, labels=examples.labels[rows], ids=examples.ids[rows], groups=None
+    )
+
+
+def _spread(total: int, count: int) -> np.ndarray:
+    return np.linspace(0, total - 1, min(total, count)).astype(np.int64)
+
+
+def _fit_vectors(vectors: np.ndarray, encoder: EncoderSpec) -> Preprocessing:
+    shape = vectors.shape[1:]
+    as_given = encoder.frozen or encoder.kind == "identity" or encoder.own
+    if as_given and not encoder.centre:
+        return Preprocessing(shape)
+    mean = vectors.mean(0, dtype=np.float64)
+    if as_given:
+        return Preprocessing(shape, tuple(mean.tolist()), (1.0,) * len(mean))
+    # Each feature by its range, then all by one factor: dividing a nearly constant feature by its
+    # own deviation would blow up its rare values.
+    spread = vectors.max(0).astype(np.float64) - vectors.min(0)
+    spread[spread == 0] = spread.max() or 1.0
+    squares = sum(np.square((block - mean) / spread).sum() for block in _blocks(vectors))
+    std = spread * (math.sqrt(squares / vectors.size) or 1.0)
+    return Preprocessing(shape, tuple(mean.tolist()), tuple(std.tolist()))
+
+
+def _blocks(vectors: np.ndarray) -> Iterator[np.ndarray]:
+    for start in range(0, len(vectors), _ROWS_AT_ONCE):
+        yield vectors[start : start + _ROWS_AT_ONCE]
+
+
+def _fit_images(images: Images, shape: tuple[int, ...]) -> Preprocessing:
+    sample = images.take(_spread(len(images), _IMAGES_FOR_STATISTICS))
+    batches = StreamedFeed(sample, Preprocessing(shape), torch.device("cpu"), 0).in_order(64)
+    totals = np.zeros((2, shape[0]))
+    for batch in batches:
+        pixels = batch.numpy() / 255
+        totals += [pixels.sum((0, 2, 3)), np.square(pixels).sum((0, 2, 3))]
+    mean, mean_square = totals / (len(sample) * shape[1] * shape[2])
+    std = np.sqrt(np.maximum(mean_square - mean**2, 1e-6))
+    return Preprocessing(shape, tuple(mean.tolist()), tuple(std.tolist()))
+
+
+class Workbench:
+    """A loaded data set on a device, with the inputs last prepared from it."""
+
+    def __init__(self, dataset: Dataset, runtime: Runtime, device: torch.device) -> None:
+        self.dataset, self.runtime, self.device = dataset, runtime, device
+        self._prepared: tuple[object, Inputs] | None = None
+
+    def inputs(self, recipe: Recipe) -> Inputs:
+        key = (recipe.encoder, recipe.augment == "resized_crop")
+        if self._prepared is None or self._prepared[0] != key:
+            self._prepared = (key, Inputs(self.dataset, recipe, self.runtime, self.device))
+        return self._prepared[1]
+
+    def sampled(self, count: int) -> "Workbench":
+        """A few training examples, for checks and estimates that must be quick."""
+        sample = evenly_sampled(self.dataset.train, count)
+        dataset = replace(self.dataset, train=sample, val=sample, test=sample, extras=())
+        return Workbench(dataset, self.runtime, self.device)

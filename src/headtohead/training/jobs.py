@@ -1,0 +1,164 @@
+"""A job: one stack, trained from its last checkpoint to its saved runs, in any process."""
+
+import io
+import time
+import traceback
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from headtohead.data.load import load_dataset
+from headtohead.errors import InputError, RunError, StorageError
+from headtohead.models.own import add_import_paths
+from headtohead.progress import Advance, say
+from headtohead.spec.data import DataSpec
+from headtohead.spec.run import RunSpec, Runtime
+from headtohead.store import files
+from headtohead.store.runs import FORMAT, RunFolder, StackFolder, intact_archive, run_id
+from headtohead.training.devices import choose_device, numerics, out_of_memory
+from headtohead.training.events import EventLog
+from headtohead.training.inputs import Workbench
+from headtohead.training.loop import Stack
+from headtohead.training.saving import save_runs
+
+_OUT_OF_MEMORY = (
+    "Out of memory. Lower stack_size (now {runs} runs), or set stream=true to keep the data off "
+    "the device; neither changes the study. Otherwise lower batch_size or encoder.image_size."
+)
+
+
+@dataclass(frozen=True)
+class Job:
+    root: Path  # the study's folder
+    dataset: DataSpec
+    runs: tuple[RunSpec, ...]
+    runtime: Runtime
+
+    @property
+    def folders(self) -> list[RunFolder]:
+        return [RunFolder(self.root, run_id(spec)) for spec in self.runs]
+
+    @property
+    def stack(self) -> StackFolder:
+        return StackFolder(self.root, tuple(run_id(spec) for spec in self.runs))
+
+    @property
+    def work(self) -> int:
+        """In epochs of one run, the unit of progress."""
+        return sum(spec.recipe.epochs for spec in self.runs)
+
+    def record_failure(self, message: str, details: str) -> None:
+        for folder in self.folders:
+            if not folder.finished():
+                folder.save_failure(message, details)
+
+
+# Executes jobs somewhere, and returns when none is still running. Only the folder says how each
+# one ended.
+Launcher = Callable[[Sequence[Job], Advance], None]
+
+
+def execute(job: Job, advance: Advance = lambda _: None, bench: Workbench | None = None) -> None:
+    """Train and save the job's runs. A failure is saved in their place, and not raised."""
+    folders = job.folders
+    with ExitStack() as locks:
+        for folder in sorted(folders, key=lambda folder: folder.id):  # one order: no deadlock
+            locks.enter_context(folder.lock())
+        try:
+            if all(folder.finished() for folder in folders):
+                advance(job.work)
+            else:
+                add_import_paths(job.runtime.import_paths)
+                _train(job, bench or _workbench(job), advance)
+            job.stack.remove()
+        except StorageError:
+            raise  # the next job would fail in the same way
+        except Exception as error:
+            message = f"{type(error).__name__}: {error}"
+            if out_of_memory(error):
+                message = _OUT_OF_MEMORY.format(runs=len(job.runs))
+            job.record_failure(message, traceback.format_exc())
+            if not job.stack.checkpoint.exists():
+                job.stack.remove()
+
+
+def _train(job: Job, bench: Workbench, advance: Advance) -> None:
+    job.stack.begin()
+    for folder in job.folders:
+        folder.failure_file.unlink(missing_ok=True)
+    inputs = bench.inputs(job.runs[0].recipe)
+    with numerics(bench.device, job.runtime.deterministic):
+        stack = Stack(job.runs, inputs.training, job.runtime)
+        logs = _event_logs(job, stack)
+        earlier_seconds = _resume(stack, job.stack.checkpoint)
+        advance(stack.epoch * len(job.runs))
+        started = saved = time.monotonic()
+        while not stack.finished:
+            for share in stack.train_epoch():
+                advance(share * len(job.runs))
+            stack.close_epoch()
+            if (now := time.monotonic()) - saved >= job.runtime.save_every:
+                _checkpoint(stack, job.stack.checkpoint, earlier_seconds + now - started)
+                _flush(logs, stack)
+                saved = time.monotonic()
+        advance(job.work - stack.epoch * len(job.runs))
+        _flush(logs, stack)
+        save_runs(stack, inputs, job.root, earlier_seconds + time.monotonic() - started)
+
+
+def _event_logs(job: Job, stack: Stack) -> list[EventLog]:
+    if not job.runtime.tensorboard:
+        return []
+    specs = [bundle.specs[member] for bundle, member, _ in stack.members()]
+    return [EventLog(RunFolder(job.root, run_id(spec)).events, spec) for spec in specs]
+
+
+def _flush(logs: Sequence[EventLog], stack: Stack) -> None:
+    for log, (_, _, history) in zip(logs, stack.members(), strict=False):
+        log.flush(history)
+
+
+def _checkpoint(stack: Stack, path: Path, seconds: float) -> None:
+    # Through memory: writing itself, torch would hide a full disk behind an error of its own.
+    buffer = io.BytesIO()
+    torch.save({"format": FORMAT, "seconds": seconds, **stack.state()}, buffer)
+    files.write_bytes(path, buffer.getvalue())
+
+
+def _resume(stack: Stack, path: Path) -> float:
+    """Restore the last whole checkpoint, if any, and return the seconds spent before it."""
+    if not path.exists():
+        return 0.0
+    if not intact_archive(path):
+        say(f"{path} is damaged. Its runs start again.")
+        return 0.0
+    state = torch.load(path, map_location="cpu", weights_only=True)
+    files.check_format(state.get("format"), FORMAT, path)
+    stack.restore(state)
+    return state["seconds"]
+
+
+_loaded: list[tuple[DataSpec, Workbench]] = []  # a worker keeps its data from one job to the next
+
+
+def _workbench(job: Job) -> Workbench:
+    wanted = job.runs[0].data_fingerprint
+    for spec, bench in _loaded:
+        if (spec, bench.runtime) == (job.dataset, job.runtime) and _holds(bench, wanted):
+            return bench
+    _loaded.clear()
+    try:
+        bench = Workbench(load_dataset(job.dataset), job.runtime, choose_device(job.runtime.device))
+    except InputError as error:
+        raise RunError(f"On the machine that ran this job: {error}") from error
+    if not _holds(bench, wanted):
+        raise RunError("The data changed after the study was planned. Restore it, or start anew.")
+    _loaded.append((job.dataset, bench))
+    return bench
+
+
+def _holds(bench: Workbench, fingerprint: str) -> bool:
+    return fingerprint in (bench.dataset.fingerprint, bench.dataset.tuning_fingerprint)

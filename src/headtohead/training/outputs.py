@@ -1,0 +1,108 @@
+"""What a trained network gives, as arrays. Always in float32, whatever training used."""
+
+import copy
+import statistics
+import time
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from headtohead.models.formula import lengths
+from headtohead.models.losses import Objective
+from headtohead.models.network import Network
+from headtohead.spec.run import Recipe
+from headtohead.training.history import class_weights, evaluation_batch
+from headtohead.training.inputs import Part, TrainingData
+
+_WIDEST_COVARIANCE = 4096  # 64 MB a run; past it, NC1 is left undefined
+_TIMED_CALLS = 5
+
+
+def _features(network: Network, part: Part, data: TrainingData, recipe: Recipe) -> Iterator[Tensor]:
+    for inputs in part.feed.in_order(evaluation_batch(data.shape, recipe.batch_size)):
+        yield network.encoder(data.standardise(inputs).contiguous())
+
+
+@torch.no_grad()
+def outputs(
+    network: Network, part: Part, data: TrainingData, recipe: Recipe
+) -> dict[str, np.ndarray]:
+    """Each example's logits, features and feature norm."""
+    batches = [
+        (network.head(features).cpu(), features.cpu(), lengths(features).cpu())
+        for features in _features(network, part, data, recipe)
+    ]
+    columns = (torch.cat(column).numpy() for column in zip(*batches, strict=True))
+    return dict(zip(("logits", "features", "norms"), columns, strict=True))
+
+
+@torch.no_grad()
+def class_statistics(
+    network: Network, data: TrainingData, recipe: Recipe, with_covariance: bool
+) -> dict[str, np.ndarray]:
+    """Each class's mean training feature, and the covariance about those means."""
+    labels, width = torch.from_numpy(data.train.labels), network.width
+    sums = torch.zeros(data.classes, width, dtype=torch.float64)
+    wanted = with_covariance and width <= _WIDEST_COVARIANCE
+    products = torch.zeros(width, width, dtype=torch.float64) if wanted else None
+    start = 0
+    for batch in _features(network, data.train, data, recipe):
+        features = batch.cpu().double()
+        sums.index_add_(0, labels[start : start + len(features)], features)
+        if products is not None:
+            products.addmm_(features.T, features)
+        start += len(features)
+    means = sums / labels.bincount(minlength=data.classes)[:, None]
+    arrays = {"class_means": means}
+    if products is not None:
+        arrays["within_covariance"] = (products - sums.T @ means.nan_to_num()) / len(labels)
+    return {name: array.float().numpy() for name, array in arrays.items()}
+
+
+def head_arrays(network: Network, classes: int) -> dict[str, np.ndarray]:
+    weights = class_weights(network.head, classes)
+    if weights is None or weights.shape[-1] != network.width:
+        return {}
+    found = {"weights": weights, "bias": getattr(network.head, "bias", None)}
+    return {k: t.detach().cpu().numpy() for k, t in found.items() if isinstance(t, Tensor)}
+
+
+def validity(norms: np.ndarray, eps: float) -> dict[str, int]:
+    finite = norms[np.isfinite(norms)]
+    return {
+        "zero": int((finite == 0).sum()),
+        "below_eps": int(((finite > 0) & (finite < eps)).sum()),
+        "non_finite": len(norms) - len(finite),
+        "ordinary": int((finite >= eps).sum()),
+    }
+
+
+def cost(network: Network, data: TrainingData, recipe: Recipe) -> dict[str, float]:
+    """Parameter counts, and the head's own time on one batch."""
+    head = copy.deepcopy(network.head)
+    objective = Objective(recipe.loss).to(data.device)
+    features = torch.randn(recipe.batch_size, network.width, device=data.device, requires_grad=True)
+    labels = torch.arange(recipe.batch_size, device=data.device) % data.classes
+    step = _seconds(lambda: objective(head.train(), features, labels).sum().backward(), data.device)
+    with torch.no_grad():
+        inference = _seconds(lambda: head.eval()(features), data.device)
+    return {
+        "parameters": sum(parameter.numel() for parameter in network.parameters()),
+        "head_parameters": sum(parameter.numel() for parameter in head.parameters()),
+        "head_step_seconds": step,
+        "head_inference_seconds": inference,
+        "batch_size": recipe.batch_size,
+    }
+
+
+def _seconds(work: Callable[[], object], device: torch.device) -> float:
+    times = []
+    for _ in range(_TIMED_CALLS + 1):
+        start = time.perf_counter()
+        work()
+        if device.type != "cpu":
+            torch.accelerator.synchronize(device)
+        times.append(time.perf_counter() - start)
+    return statistics.median(times[1:])

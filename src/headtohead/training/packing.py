@@ -1,0 +1,86 @@
+"""Which runs train together."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+
+import torch
+
+from headtohead.models.stacking import can_stack
+from headtohead.spec.parse import flatten, plain
+from headtohead.spec.run import RunSpec, Runtime
+from headtohead.store.files import digest
+from headtohead.training.devices import free_bytes
+
+# What may differ between the members of one stacked network.
+_PER_MEMBER = {
+    "optim.lr",
+    "optim.weight_decay",
+    "optim.bias_lr_factor",
+    "scale.value",
+    "scale.start",
+    "loss.margin",
+}
+_DECIDES_BATCHES = ("encoder", "epochs", "batch_size", "augment", "sampling")
+_MOST_MEMBERS = 48  # more outgrow a CPU's cache, and leave a launcher too few jobs to share out
+_MOST_NETWORKS_ON_A_GPU = 8
+_FLOATS_AN_INPUT_VALUE = 600  # a bound on a CIFAR ResNet's saved activations
+
+
+def bundled(specs: Sequence[RunSpec]) -> list[list[RunSpec]]:
+    """Group runs that can be held as one network."""
+    return _grouped(specs, _structure)
+
+
+def pack(
+    specs: Sequence[RunSpec],
+    runtime: Runtime,
+    device: torch.device,
+    sizes: Callable[[RunSpec], tuple[tuple[int, ...], int]],
+) -> list[list[RunSpec]]:
+    """Split runs into stacks. `sizes` gives a run's input shape and class count."""
+    stacks = []
+    for group in _grouped(specs, _batches):
+        size = _stack_size(group[0], runtime, device, *sizes(group[0]))
+        ordered = [spec for bundle in bundled(group) for spec in bundle]
+        stacks += [ordered[start : start + size] for start in range(0, len(ordered), size)]
+    return stacks
+
+
+def _grouped(specs: Iterable[RunSpec], key: Callable[[RunSpec], str]) -> list[list[RunSpec]]:
+    groups: dict[str, list[RunSpec]] = {}
+    for spec in specs:
+        groups.setdefault(key(spec), []).append(spec)
+    return list(groups.values())
+
+
+def _structure(spec: RunSpec) -> str:
+    ignored = _PER_MEMBER if can_stack(spec.recipe) else set()
+    return digest({k: v for k, v in flatten(plain(spec.recipe)).items() if k not in ignored})
+
+
+def _batches(spec: RunSpec) -> str:
+    if spec.recipe.head.own or spec.recipe.encoder.own:
+        return digest(plain(spec))  # alone, so that an error in it fails no other run
+    recipe = plain(spec.recipe)
+    return digest([spec.seed, spec.role, spec.data_fingerprint, *map(recipe.get, _DECIDES_BATCHES)])
+
+
+def _stack_size(
+    spec: RunSpec, runtime: Runtime, device: torch.device, shape: tuple[int, ...], classes: int
+) -> int:
+    if runtime.stack_size != "auto":
+        return runtime.stack_size
+    recipe = spec.recipe
+    if can_stack(recipe):
+        widths = [math.prod(shape), *recipe.encoder.hidden]
+        widths += [recipe.encoder.dim, classes] if recipe.encoder.dim else [classes]
+        parameters = sum(a * b for a, b in zip(widths, widths[1:], strict=False))
+        # Weights, gradients, moments and their temporaries; then the activations of a batch.
+        floats = 8 * parameters + 8 * max(recipe.batch_size, 512) * sum(widths[1:])
+        most = _MOST_MEMBERS
+    elif device.type == "cuda" and not recipe.encoder.pretrained:
+        floats = _FLOATS_AN_INPUT_VALUE * recipe.batch_size * math.prod(shape)
+        most = _MOST_NETWORKS_ON_A_GPU
+    else:
+        return 1
+    return max(1, min(most, free_bytes(device) // 2 // (4 * floats)))

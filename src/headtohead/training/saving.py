@@ -1,0 +1,175 @@
+"""Turning a trained stack into saved runs."""
+
+import platform
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+
+from headtohead.data.examples import Examples
+from headtohead.models.heads import Head
+from headtohead.models.network import Network
+from headtohead.spec.parse import plain
+from headtohead.spec.run import RunSpec
+from headtohead.store import files
+from headtohead.store.runs import (
+    Arrays,
+    RunFolder,
+    extra_part,
+    intact_archive,
+    recipe_identity,
+    run_id,
+    shared_file,
+)
+from headtohead.training import outputs
+from headtohead.training.bundle import Bundle, State
+from headtohead.training.devices import describe
+from headtohead.training.history import History
+from headtohead.training.inputs import Inputs, Part
+from headtohead.training.loop import Stack
+from headtohead.version import __version__
+
+
+@dataclass
+class _Unsaved:
+    spec: RunSpec
+    folder: RunFolder
+    bundle: Bundle
+    history: History
+    state: State
+    written: set[Path]  # the shared files that this stack has seen to
+    parts: list[str] = field(default_factory=list)
+    shared: dict[str, str] = field(default_factory=dict)
+    validity: dict[str, dict[str, int]] = field(default_factory=dict)
+
+    @property
+    def network(self) -> Network:
+        return self.bundle.lone_network(self.state)
+
+    def add(self, part: str, arrays: Arrays) -> None:
+        self.folder.save_arrays(part, arrays)
+        self.parts.append(part)
+
+
+def save_runs(stack: Stack, inputs: Inputs, root: Path, seconds: float) -> None:
+    """Evaluate and save every member that is not saved yet. `seconds` is the stack's time."""
+    members = list(stack.members())
+    written: set[Path] = set()
+    runs = []
+    for bundle, member, history in members:
+        spec = bundle.specs[member]
+        if not (folder := RunFolder(root, run_id(spec))).finished():
+            state = history.kept_state or bundle.member_state(member)
+            runs.append(_Unsaved(spec, folder, bundle, history, state, written))
+    if not runs:
+        return
+    # One set at a time, for all runs: an extra set is prepared once, then let go.
+    for name, examples, part in _evaluated_sets(inputs, runs[0].spec):
+        for run in runs:
+            if name == "val" or run.history.diverged_at is None:
+                _save_outputs(run, inputs, name, examples, part)
+    for run in runs:
+        if run.history.diverged_at is None:
+            _save_model(run, inputs)
+        record = _record(run, inputs) | {"seconds": seconds / len(members), "stack": len(members)}
+        run.folder.save(record, run.parts, run.shared)
+
+
+def _evaluated_sets(inputs: Inputs, spec: RunSpec) -> Iterator[tuple[str, Examples, Part]]:
+    dataset = inputs.dataset
+    yield "val", dataset.val, inputs.training.val
+    if spec.role == "final":
+        yield "test", dataset.test, inputs.part(dataset.test)
+        for index, extra in enumerate(dataset.extras):
+            examples = extra.load()
+            yield extra_part(index), examples, inputs.part(examples)
+
+
+def _save_outputs(run: _Unsaved, inputs: Inputs, name: str, examples: Examples, part: Part) -> None:
+    recipe = run.spec.recipe
+    arrays = outputs.outputs(run.network, part, inputs.training, recipe)
+    run.validity[name] = outputs.validity(arrays["norms"], recipe.head.eps)
+    if name in ("val", "test") and not np.isfinite(arrays["logits"]).all():
+        run.history.diverged_at = run.history.diverged_at or recipe.epochs
+    if run.history.diverged_at is not None:
+        return
+    columns = {key: getattr(examples, key) for key in ("labels", "ids", "groups", "support")}
+    common = {key: column for key, column in columns.items() if column is not None}
+    if recipe.encoder.fixed:
+        common["features"] = arrays.pop("features")
+    if (path := _shared_path(run, name)) not in run.written:
+        _save_shared(path, common, run.written)
+    run.add(name, arrays)
+
+
+def _save_model(run: _Unsaved, inputs: Inputs) -> None:
+    recipe, data, final = run.spec.recipe, inputs.training, run.spec.role == "final"
+    network = run.network
+    arrays = outputs.head_arrays(network, data.classes)
+    if not recipe.encoder.fixed:
+        arrays |= outputs.class_statistics(network, data, recipe, final)
+    elif (path := _shared_path(run, "model")) not in run.written:
+        _save_shared(path, outputs.class_statistics(network, data, recipe, final), run.written)
+    run.add("model", arrays)
+    if final:
+        tensors = {key: tensor.cpu().contiguous() for key, tensor in run.state.items()}
+        files.write_bytes(run.folder.weights, safetensors.torch.save(tensors))
+
+
+def _shared_path(run: _Unsaved, part: str) -> Path:
+    spec = run.spec
+    encoder = recipe_identity(spec.recipe)["encoder"] if spec.recipe.encoder.fixed else None
+    run.shared[part] = f"{part}-{files.digest([spec.data_fingerprint, spec.role, encoder])}"
+    return shared_file(run.folder.root, run.shared[part])
+
+
+def _save_shared(path: Path, arrays: Arrays, written: set[Path]) -> None:
+    if not intact_archive(path):
+        files.write_arrays(path, arrays)
+    written.add(path)
+
+
+def _record(run: _Unsaved, inputs: Inputs) -> dict[str, Any]:
+    spec, history, data, network = run.spec, run.history, inputs.training, run.network
+    measured = spec.role == "final" and history.diverged_at is None
+    scale = network.head.scale if isinstance(network.head, Head) else None
+    return {
+        "spec": plain(spec),
+        "diverged_at": history.diverged_at,
+        "kept_epoch": history.kept_epoch,
+        "steps": run.bundle.schedule.numel(),
+        "curves": history.curves,
+        "scale": None if scale is None else scale().item(),
+        "contract": _contract(network, spec),
+        "validity": run.validity,
+        "preprocessing": plain(inputs.preprocessing) if measured else None,
+        "cost": outputs.cost(network, data, spec.recipe) if measured else {},
+        "versions": _versions(),
+        "device": describe(data.device),
+        "finished": datetime.now(UTC).isoformat(timespec="seconds"),
+    }
+
+
+def _contract(network: Network, spec: RunSpec) -> dict[str, Any]:
+    if isinstance(network.head, Head):
+        return network.head.contract()
+    own = spec.recipe.head.own
+    return {
+        "formula": f"z = {own.target if own else 'head'}(h)",
+        "eps": spec.recipe.head.eps,
+        "axis": -1,
+        "dimension": network.width,
+        "dtype": "float32",
+    }
+
+
+@cache
+def _versions() -> dict[str, str]:
+    libraries = {name: metadata.version(name) for name in ("torch", "numpy")}
+    return {"headtohead": __version__, "python": platform.python_version(), **libraries}

@@ -1,0 +1,4 @@
+# @package arms.adacos_dynamic
+defaults:
+  - /head: cosine
+  - /scale: adacos_dynamic

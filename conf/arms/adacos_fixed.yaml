@@ -1,0 +1,4 @@
+# @package arms.adacos_fixed
+defaults:
+  - /head: cosine
+  - /scale: adacos_fixed

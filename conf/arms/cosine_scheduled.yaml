@@ -1,0 +1,8 @@
+# @package arms.cosine_scheduled
+defaults:
+  - /head: cosine
+  - /scale: scheduled
+  - _self_
+
+search:
+  scale: auto

@@ -1,0 +1,3 @@
+# @package arms.linear
+defaults:
+  - /head: linear

@@ -1,0 +1,6 @@
+# @package arms.linear_adjusted
+defaults:
+  - /head: linear
+  - _self_
+
+adjust: logit_adjust

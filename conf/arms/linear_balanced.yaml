@@ -1,0 +1,6 @@
+# @package arms.linear_balanced
+defaults:
+  - /head: linear
+  - _self_
+
+sampling: class_balanced

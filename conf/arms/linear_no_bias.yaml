@@ -1,0 +1,3 @@
+# @package arms.linear_no_bias
+defaults:
+  - /head: linear_no_bias

@@ -1,0 +1,6 @@
+# @package arms.nearest_mean
+defaults:
+  - /head: linear
+  - _self_
+
+adjust: nearest_mean

@@ -1,0 +1,6 @@
+# @package arms.tau_norm
+defaults:
+  - /head: linear
+  - _self_
+
+adjust: tau_norm

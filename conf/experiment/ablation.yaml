@@ -1,0 +1,13 @@
+# @package _global_
+# From linear to cosine, one change at a time: drop the bias; normalise the features, or the
+# weights; normalise both; learn the scale.
+#
+# Command:  headtohead compare experiment=ablation
+defaults:
+  - override /arms:
+      - linear
+      - linear_no_bias
+      - normalised_features
+      - normalised_weights
+      - cosine_fixed
+      - cosine_learned

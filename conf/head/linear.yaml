@@ -1,0 +1,4 @@
+# w·h + b
+normalise_features: false
+normalise_weights: false
+bias: true

@@ -1,0 +1,4 @@
+# w·h
+normalise_features: false
+normalise_weights: false
+bias: false

@@ -1,0 +1,1 @@
+kind: cross_entropy

@@ -1,0 +1,2 @@
+# optim.momentum is its first beta.
+name: adamw

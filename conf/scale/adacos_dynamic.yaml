@@ -1,0 +1,2 @@
+# Set from each batch's angles (Zhang et al. 2019).
+policy: adacos_dynamic

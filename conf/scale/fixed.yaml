@@ -1,0 +1,2 @@
+# scale.value sets it. Left out, compare tunes it.
+policy: fixed

@@ -1,0 +1,2 @@
+# Starts at scale.value, and stays between scale.low and scale.high.
+policy: learned

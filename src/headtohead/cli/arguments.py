@@ -1,0 +1,142 @@
+"""The command line's grammar and help. Nothing heavy is imported here."""
+
+import argparse
+from pathlib import Path
+from typing import Any, NoReturn
+
+from headtohead.errors import InputError
+from headtohead.version import __version__
+
+_COMMON_KEYS = """\
+  dataset=NAME   digits (default), fashion_mnist, mnist, cifar10, cifar100, cifar100_lt, ...
+  data=PATH      your own images, table or vectors; with dataset=, where that set already lies
+  encoder=NAME   identity, mlp, convnet, resnet20, resnet32, timm, torchvision
+  epochs=N  metric=NAME  out=DIR  device=NAME  dry_run=true
+"""
+_HELP = {
+    "compare": (
+        "tune, train and test every arm, then give a verdict and a report",
+        f"""main keys (docs/config.md has them all):
+{_COMMON_KEYS}\
+  arms=A,B,C     the first is the baseline (default: linear,cosine_fixed,cosine_learned)
+  trials=N  seeds=N  tolerance=X  experiment=NAME
+
+examples:
+  headtohead compare
+  headtohead compare data=embeddings.parquet dry_run=true
+  headtohead compare data=photos encoder=timm encoder.name=resnet18.a1_in1k
+  headtohead compare experiment=ablation
+  headtohead compare -m encoder.dim=2,8,32
+
+Repeat a command to resume it, or to add seeds, trials or arms.""",
+    ),
+    "train": (
+        "train one run, or with -m a sweep",
+        f"""main keys (docs/config.md has them all):
+{_COMMON_KEYS}\
+  head=NAME  scale=NAME  loss=NAME  seed=N  optim.lr=X
+
+examples:
+  headtohead train head=cosine scale=learned
+  headtohead train -m head=linear,cosine optim.lr=0.01,0.1 seed=0,1,2 out=outputs/sweep""",
+    ),
+    "report": (
+        "rebuild tables and figures from saved studies or sweeps",
+        """examples:
+  headtohead report outputs/sweep
+  headtohead report outputs/cats outputs/dogs --out outputs/both""",
+    ),
+    "audit": (
+        "analyse the saved logits of models trained elsewhere",
+        """One file is one seed, and files pair in order.
+
+examples:
+  headtohead audit model.npz
+  headtohead audit --arm linear l0.npz l1.npz --arm cosine c0.npz c1.npz --out outputs/audit""",
+    ),
+    "status": (
+        "show what is done, running, failed and left",
+        "example:\n  headtohead status outputs/sweep",
+    ),
+    "export": (
+        "write a study's recommended model, or a named arm's",
+        """examples:
+  headtohead export outputs/photos --out model
+  headtohead export outputs/photos --out model --arm cosine_fixed --onnx""",
+    ),
+    "predict": (
+        "classify images or vectors with an exported model",
+        """examples:
+  headtohead predict model new_photos --out predictions.csv
+  headtohead predict model vectors.npz --out predictions.csv --invalid reject""",
+    ),
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        formatter = argparse.RawDescriptionHelpFormatter
+        super().__init__(formatter_class=formatter, allow_abbrev=False, **options)
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See: {self.prog} --help")
+
+
+def _path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
+def read_arguments(words: list[str]) -> argparse.Namespace:
+    parser = _Parser(
+        prog="headtohead",
+        description="Does a cosine classification head beat a linear one on your data?",
+        epilog="To start: headtohead compare\nFor examples: headtohead COMMAND --help\n"
+        "Exit status: 0 done, whatever the verdict; 1 a run failed; 2 bad usage or input.",
+    )
+    parser.add_argument("--version", action="version", version=f"headtohead {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    each = {
+        name: commands.add_parser(name, help=summary, description=summary, epilog=examples)
+        for name, (summary, examples) in _HELP.items()
+    }
+    _add_arguments(each)
+    if words and words[0] in ("compare", "train"):  # keys may stand before and after the flags
+        return each[words[0]].parse_intermixed_args(words[1:], argparse.Namespace(command=words[0]))
+    return parser.parse_args(words or ["--help"])
+
+
+def _add_arguments(each: dict[str, Any]) -> None:
+    for name in ("compare", "train"):
+        add = each[name].add_argument
+        add("keys", nargs="*", metavar="key=value")
+        add("-m", "--multirun", action="store_true", help="sweep over comma-separated values")
+        add("--config-dir", action="append", default=[], metavar="DIR", help="your own configs")
+    add = each["report"].add_argument
+    add("folders", nargs="+", type=_path, metavar="DIR")
+    add("--out", type=_path, metavar="DIR", help="default: the study's own folder")
+    add = each["audit"].add_argument
+    add("files", nargs="*", type=_path, metavar="FILE", help="each is an arm, named by its stem")
+    add("--arm", nargs="+", action="append", default=[], metavar=("NAME", "FILE"))
+    add("--metric", default="accuracy", help="the metric that decides (default: accuracy)")
+    add("--tolerance", type=float, help="the difference too small to matter")
+    add("--out", type=_path, metavar="DIR", help="default: a folder under outputs/")
+    each["status"].add_argument("folder", type=_path, metavar="DIR")
+    add = each["export"].add_argument
+    add("folder", type=_path, metavar="DIR")
+    add("--out", type=_path, required=True, metavar="MODEL", help="the folder to write")
+    add("--arm", metavar="NAME", help="default: the recommended arm")
+    add("--onnx", action="store_true", help="also write model.onnx")
+    add("--config-dir", action="append", default=[], metavar="DIR", help="where your own code lies")
+    add = each["predict"].add_argument
+    add("model", type=_path, metavar="MODEL")
+    add("input", type=_path, metavar="INPUT", help="an image, a folder, a manifest or vectors")
+    add("--out", type=_path, required=True, metavar="FILE.csv")
+    add(
+        "--invalid",
+        choices=("mark", "skip", "reject"),
+        default="mark",
+        help="what to do with an input that has no direction or is not finite (default: mark)",
+    )
+    add("--embeddings", type=_path, metavar="FILE.npz", help="also save the features")
+    add("--device", default="auto")
+    add("--config-dir", action="append", default=[], metavar="DIR", help="where your own code lies")

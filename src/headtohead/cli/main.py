@@ -1,0 +1,88 @@
+"""The `headtohead` command. Each subcommand imports what it needs, so help answers at once."""
+
+import sys
+from argparse import Namespace
+from collections.abc import Sequence
+
+from headtohead.cli.arguments import read_arguments
+from headtohead.errors import InputError, RunError
+
+_INTERRUPTED = 130
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    try:
+        arguments = read_arguments(list(sys.argv[1:] if words is None else words))
+        return _COMMANDS[arguments.command](arguments)
+    except (InputError, RunError) as error:
+        from headtohead.progress import say
+
+        say(f"Error: {error}")
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt:
+        print("\nStopped. Finished work is saved: repeat the command to go on.", file=sys.stderr)
+        return _INTERRUPTED
+
+
+def _compare(arguments: Namespace) -> int:
+    from headtohead.cli.composer import composer
+    from headtohead.cli.invocation import Invocation
+
+    with composer(arguments.config_dir) as hydra:
+        invocation = Invocation("compare", arguments.keys, arguments.multirun, hydra)
+        points = invocation.points()  # before torch is imported: a typo is answered quickly
+        from headtohead.cli.compare import compare
+
+        return compare(invocation, points)
+
+
+def _train(arguments: Namespace) -> int:
+    from headtohead.cli.composer import composer
+    from headtohead.cli.invocation import Invocation
+
+    with composer(arguments.config_dir) as hydra:
+        invocation = Invocation("train", arguments.keys, arguments.multirun, hydra)
+        from headtohead.cli.train import train
+
+        return train(invocation)
+
+
+def _report(arguments: Namespace) -> int:
+    from headtohead.cli.saved import report
+
+    return report(arguments.folders, arguments.out)
+
+
+def _status(arguments: Namespace) -> int:
+    from headtohead.cli.saved import status
+
+    return status(arguments.folder)
+
+
+def _audit(arguments: Namespace) -> int:
+    from headtohead.cli.audit import audit_files
+
+    return audit_files(arguments)
+
+
+def _export(arguments: Namespace) -> int:
+    from headtohead.cli.serve import export
+
+    return export(arguments)
+
+
+def _predict(arguments: Namespace) -> int:
+    from headtohead.cli.serve import predict
+
+    return predict(arguments)
+
+
+_COMMANDS = {
+    "compare": _compare,
+    "train": _train,
+    "report": _report,
+    "status": _status,
+    "audit": _audit,
+    "export": _export,
+    "predict": _predict,
+}

@@ -1,0 +1,88 @@
+"""Warnings about how an arm was tuned and trained."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from headtohead.spec.study import ArmSpec, Range
+from headtohead.version import __version__
+
+Records = Sequence[Mapping[str, Any]]
+_EDGE = 0.1
+_STILL_GAINING = 0.005  # in validation accuracy, over the last fifth of a run
+_NEAR_BOUND = 1.05
+
+
+def confident_scale(classes: int) -> float:
+    """The smallest scale at which a cosine head can give every class a probability of 0.99."""
+    return (classes - 1) / classes * math.log(99 * (classes - 1))
+
+
+def arm_warnings(
+    arm: ArmSpec, chosen: Mapping[str, float], records: Records, classes: int
+) -> Iterator[str]:
+    """`chosen` are the tuned settings, and `records` those of the arm's final runs."""
+    trained = [record for record in records if record["diverged_at"] is None]
+    yield from _edges(arm, chosen)
+    if trained:
+        yield from _still_improving(arm, trained)
+        yield from _scale(arm, [record["scale"] for record in trained], classes)
+
+
+def _edges(arm: ArmSpec, chosen: Mapping[str, float]) -> Iterator[str]:
+    for name, span in arm.search.items():
+        if name not in chosen or not isinstance(span, Range):
+            continue
+        low, high = chosen[name] < span.at(_EDGE), chosen[name] > span.at(1 - _EDGE)
+        if low or high:
+            yield (
+                f"{arm.name}: the chosen {name}, {chosen[name]:.3g}, is at the "
+                f"{'low' if low else 'high'} edge of its search range ({span.low:.3g} to "
+                f"{span.high:.3g}). A better value may lie outside; widen search.{name}."
+            )
+
+
+def _still_improving(arm: ArmSpec, records: Records) -> Iterator[str]:
+    accuracy = np.mean([record["curves"]["val_accuracy"] for record in records], axis=0)
+    if len(accuracy) == 1:
+        yield f"{arm.name}: one epoch cannot show whether training had levelled off."
+        return
+    recent = max(1, len(accuracy) // 5)
+    gain = accuracy[-1] - accuracy[:-recent].max()
+    if gain > _STILL_GAINING:
+        yield (
+            f"{arm.name} was still improving at its end: validation accuracy rose {100 * gain:.1f} "
+            f"points in the last {recent} of {len(accuracy)} epochs. More epochs may change the "
+            "result."
+        )
+
+
+def _scale(arm: ArmSpec, scales: Sequence[float | None], classes: int) -> Iterator[str]:
+    spec, head = arm.recipe.scale, arm.recipe.head
+    known = [scale for scale in scales if scale is not None]
+    if spec is None or not known:
+        return
+    if spec.policy == "learned":
+        bounded = [s for s in known if not spec.low * _NEAR_BOUND < s < spec.high / _NEAR_BOUND]
+        if bounded:
+            yield (
+                f"{arm.name}: the learned scale ended at {bounded[0]:.3g}, at its bound "
+                f"({spec.low:g} to {spec.high:g}). Widen scale.low or scale.high."
+            )
+    needed, mean = confident_scale(classes), sum(known) / len(known)
+    if head.normalise_features and head.normalise_weights and mean < needed:
+        yield (
+            f"{arm.name}: a scale of {mean:.3g} is too small for {classes:,} classes. A "
+            f"probability of 0.99 needs at least {needed:.1f}, so the head cannot be confident."
+        )
+
+
+def version_warnings(records: Records) -> Iterator[str]:
+    versions = sorted({record["versions"]["headtohead"] for record in records} - {__version__})
+    if versions:
+        yield (
+            f"Some runs were trained by headtohead {', '.join(versions)}, and this is "
+            f"{__version__}. For runs from one version only, use a new out= folder."
+        )

@@ -1,0 +1,114 @@
+"""Everything that happens before training: load, check, settle the settings and plan."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from headtohead.analysis.metrics import deciding_metric
+from headtohead.analysis.verdict import tolerance_of
+from headtohead.data.load import load_dataset
+from headtohead.errors import InputError
+from headtohead.models.own import add_import_paths
+from headtohead.report.style import check_style
+from headtohead.spec.parse import plain
+from headtohead.spec.study import Request
+from headtohead.store.files import digest
+from headtohead.store.studies import StudyFolder
+from headtohead.study.plan import Plan
+from headtohead.study.runner import Runner
+from headtohead.study.suit import suit
+from headtohead.training.bundle import initial_network
+from headtohead.training.devices import choose_device
+from headtohead.training.inputs import Workbench
+from headtohead.training.jobs import Launcher
+
+_SAMPLED_IMAGES, _SAMPLED_VECTORS = 256, 20_000
+
+
+@dataclass(frozen=True)
+class Prepared:
+    request: Request
+    plan: Plan
+    bench: Workbench
+    sample: Workbench
+
+    def runner(self, folder: StudyFolder, launcher: Launcher | None) -> Runner:
+        return Runner(folder, self.request.dataset, self.request.runtime, self.bench, launcher)
+
+    def save_data(self, folder: StudyFolder) -> dict[str, Any]:
+        """Save the split, and return what a report needs to know of the data."""
+        dataset = self.bench.dataset
+        parts = {"train": dataset.train, "val": dataset.val, "test": dataset.test}
+        folder.save_split(
+            dataset.fingerprint, {name: part.ids.tolist() for name, part in parts.items()}
+        )
+        described = ("name", "kind", "corruption", "severity")
+        return {
+            "name": dataset.name,
+            "spec": plain(self.request.dataset),
+            "fingerprint": dataset.fingerprint,
+            "classes": list(dataset.classes),
+            "shape": list(dataset.shape),
+            "feature_names": plain(dataset.feature_names),
+            "sizes": {name: len(part) for name, part in parts.items()},
+            "train_counts": np.bincount(dataset.train.labels, minlength=len(dataset.classes)),
+            "extras": [{key: getattr(extra, key) for key in described} for extra in dataset.extras],
+            "notes": dataset.notes,
+            "warnings": dataset.warnings,
+        }
+
+
+def prepare(
+    request: Request, remote: bool, loaded: dict[str, tuple[Workbench, Workbench]] | None = None
+) -> Prepared:
+    """`remote`: jobs run elsewhere, on a device that may not be here. `loaded` spares reloading."""
+    tolerance_of(deciding_metric(request.study.metric), request.study.tolerance)
+    check_style()
+    add_import_paths(request.runtime.import_paths)
+    device, training_device = _devices(request.runtime.device, remote)
+    loaded = {} if loaded is None else loaded
+    key = digest([plain(request.dataset), plain(request.runtime)])
+    if key not in loaded:
+        bench = Workbench(load_dataset(request.dataset), request.runtime, device)
+        images = len(bench.dataset.shape) == 3
+        count = max(_SAMPLED_IMAGES, request.study.arms[0].recipe.batch_size)
+        loaded[key] = bench, bench.sampled(count if images else _SAMPLED_VECTORS)
+    bench, sample = loaded[key]
+    arms = tuple(suit(arm, request.dataset, sample, training_device) for arm in request.study.arms)
+    dataset = bench.dataset
+    plan = Plan(replace(request.study, arms=arms), dataset.tuning_fingerprint, dataset.fingerprint)
+    _check_models(plan, sample)
+    return Prepared(request, plan, bench, sample)
+
+
+def _devices(name: str, remote: bool) -> tuple[torch.device, torch.device]:
+    """The device to use in this process, and the one that will train."""
+    if remote and name == "cuda" and not torch.cuda.is_available():
+        return torch.device("cpu"), torch.device("cuda")
+    device = choose_device(name)
+    return device, device
+
+
+def _check_models(plan: Plan, sample: Workbench) -> None:
+    """Build every arm's network, and try the ends of its search ranges, before any is trained."""
+    for arm in plan.study.arms:
+        try:
+            for name, span in arm.search.items():
+                for end in (0, 1) if span != "auto" and plan.study.trials else ():
+                    plan.final_runs(arm, {name: span.at(end)})  # type: ignore[union-attr]
+            run = plan.final_runs(arm, {})[0]
+            data = sample.inputs(run.recipe).training
+            try:
+                initial_network(run, data)
+            except Exception as error:
+                if isinstance(error, InputError) or not (
+                    run.recipe.head.own or run.recipe.encoder.own
+                ):
+                    raise
+                # An error in a user's own code fails its runs, with a traceback, and no others.
+        except InputError as error:
+            if len(plan.study.arms) == 1:
+                raise
+            raise InputError(f"In arm {arm.name}: {error}") from error

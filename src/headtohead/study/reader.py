@@ -1,0 +1,87 @@
+"""Saved runs, read back as the records that the analysis takes."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, overload
+
+import numpy as np
+
+from headtohead.analysis.records import Outputs, SeedRecord
+from headtohead.errors import InputError
+from headtohead.store import files
+from headtohead.store.runs import extra_part, shared_file
+from headtohead.store.studies import StudyFolder
+
+
+class RunReader:
+    def __init__(self, folder: StudyFolder, data: Mapping[str, Any]) -> None:
+        self.folder, self.data = folder, data
+        self.train_counts = np.array(data["train_counts"])
+        self._shared: dict[str, dict[str, np.ndarray]] = {}
+        self._records: dict[str, dict[str, Any]] = {}
+
+    def verify(self, run_ids: Iterable[str]) -> None:
+        verified: set[Path] = set()
+        for run_id in run_ids:
+            if damaged := self.folder.run(run_id).damaged_file(verified):
+                raise InputError(
+                    f"{damaged} is damaged or missing. Repeat the command that made the folder: "
+                    "it trains only that run again."
+                )
+
+    def record(self, run_id: str) -> dict[str, Any]:
+        if run_id not in self._records:
+            self._records[run_id] = self.folder.run(run_id).record()
+        return self._records[run_id]
+
+    def validation(self, run_id: str) -> SeedRecord:
+        """The run without its test outputs: all that any choice is handed."""
+        return self._load(run_id, with_test=False)
+
+    def whole(self, run_id: str) -> SeedRecord:
+        return self._load(run_id, with_test=True)
+
+    def _load(self, run_id: str, with_test: bool) -> SeedRecord:
+        record = self.record(run_id)
+        seed, curves = record["spec"]["seed"], record["curves"]
+        if record["diverged_at"] is not None:
+            return SeedRecord(seed, test=None, curves=curves)
+
+        def outputs(part: str) -> Outputs:
+            return Outputs(**self._arrays(run_id, part))
+
+        extras = enumerate(self.data["extras"] if with_test else ())
+        return SeedRecord(
+            seed,
+            test=outputs("test") if with_test else None,
+            val=outputs("val"),
+            extras={extra["name"]: outputs(extra_part(index)) for index, extra in extras},
+            curves=curves,
+            cost=record["cost"],
+            **self._arrays(run_id, "model"),
+        )
+
+    def _arrays(self, run_id: str, part: str) -> dict[str, Any]:
+        name = self.record(run_id)["shared"].get(part)
+        if name is not None and name not in self._shared:
+            self._shared[name] = files.read_arrays(shared_file(self.folder.path, name))
+        return self._shared.get(name, {}) | self.folder.run(run_id).arrays(part)
+
+
+class LazyRecords(Sequence[SeedRecord]):
+    """Loads each run when it is asked for, so that only one is in memory at a time."""
+
+    def __init__(self, run_ids: Sequence[str], load: Callable[[str], SeedRecord]) -> None:
+        self.run_ids, self.load = run_ids, load
+
+    def __len__(self) -> int:
+        return len(self.run_ids)
+
+    @overload
+    def __getitem__(self, index: int) -> SeedRecord: ...
+    @overload
+    def __getitem__(self, index: slice) -> "LazyRecords": ...
+    def __getitem__(self, index: int | slice) -> "SeedRecord | LazyRecords":
+        if isinstance(index, slice):
+            return LazyRecords(self.run_ids[index], self.load)
+        return self.load(self.run_ids[index])

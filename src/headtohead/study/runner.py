@@ -1,0 +1,95 @@
+"""Getting runs finished: reuse what is saved, resume what was begun, launch the rest."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from headtohead.progress import Advance, say, track
+from headtohead.spec.data import DataSpec
+from headtohead.spec.run import RunSpec, Runtime
+from headtohead.store.runs import begun_stacks, run_id
+from headtohead.store.studies import StudyFolder
+from headtohead.training.inputs import Workbench
+from headtohead.training.jobs import Job, Launcher, execute
+from headtohead.training.packing import pack
+
+
+@dataclass(frozen=True)
+class Runner:
+    folder: StudyFolder
+    dataset: DataSpec
+    runtime: Runtime
+    bench: Workbench
+    launcher: Launcher | None  # None: one job after another, in this process
+
+    def finish(self, label: str, specs: Sequence[RunSpec]) -> None:
+        """Afterwards each run is finished, or has a saved failure."""
+        self._discard_damaged(specs)
+        self._clear_finished_stacks()
+        jobs = self.jobs(specs)
+        if not jobs:
+            return
+        count = sum(len(job.runs) for job in jobs)
+        for job in jobs:
+            self._encode_first(job)
+        with track(f"{label} ({count} run{'s' * (count != 1)})", sum(j.work for j in jobs)) as step:
+            if self.launcher:
+                self.launcher(jobs, step)
+            else:
+                self._run_here(jobs, step)
+        for job in jobs:
+            for run in job.folders:
+                if not (run.finished() or run.failure()):
+                    run.save_failure("Its job ended without finishing it.", "")
+
+    def jobs(self, specs: Sequence[RunSpec]) -> list[Job]:
+        wanted = {run_id(spec): spec for spec in specs}
+        left = {key: spec for key, spec in wanted.items() if not self.folder.run(key).finished()}
+        stacks = []
+        # A begun stack goes on with the members that it had, so that it gives the same numbers.
+        for begun in begun_stacks(self.folder.path):
+            members = set(begun.members)
+            largest = self.runtime.stack_size
+            allowed = largest == "auto" or len(members) <= largest
+            if allowed and members <= wanted.keys() and members & left.keys():
+                stacks.append([wanted[key] for key in begun.members])
+                left = {key: spec for key, spec in left.items() if key not in members}
+        stacks += pack(list(left.values()), self.runtime, self.bench.device, self._sizes)
+        root = self.folder.path.resolve()
+        return [Job(root, self.dataset, tuple(stack), self.runtime) for stack in stacks]
+
+    def _sizes(self, spec: RunSpec) -> tuple[tuple[int, ...], int]:
+        return self.bench.inputs(spec.recipe).shape, len(self.bench.dataset.classes)
+
+    def _encode_first(self, job: Job) -> None:
+        """Encoding has a progress bar of its own, and is not done again by each worker."""
+        remote_gpu = job.runtime.device.startswith("cuda") and self.bench.device.type != "cuda"
+        if not remote_gpu:
+            self.bench.inputs(job.runs[0].recipe).encode(with_test=job.runs[0].role == "final")
+
+    def _run_here(self, jobs: Sequence[Job], advance: Advance) -> None:
+        pending = list(jobs)
+        while pending:
+            # Leave what another process is training until last, so that the two share the work.
+            free = (job for job in pending if not any(run.running() for run in job.folders))
+            job = next(free, None)
+            if job is None:
+                job = pending[0]
+                say("Waiting for runs that another process is training.")
+            pending.remove(job)
+            execute(job, advance, self.bench)
+
+    def _discard_damaged(self, specs: Sequence[RunSpec]) -> None:
+        verified: set[Path] = set()
+        for key in dict.fromkeys(map(run_id, specs)):
+            run = self.folder.run(key)
+            if run.finished() and run.damaged_file(verified):
+                with run.lock():
+                    if damaged := run.damaged_file(verified):  # unless just redone by another
+                        say(f"{damaged} is damaged or missing. Its run will be trained again.")
+                        run.discard()
+
+    def _clear_finished_stacks(self) -> None:
+        for stack in begun_stacks(self.folder.path):
+            if all(self.folder.run(key).finished() for key in stack.members):
+                stack.remove()

@@ -1,0 +1,135 @@
+"""Settling every `auto` against the data, once, before the plan is saved."""
+
+import math
+from dataclasses import replace
+
+import torch
+
+from headtohead.data.examples import Dataset
+from headtohead.errors import InputError
+from headtohead.models.network import build_encoder
+from headtohead.models.own import with_source_hash
+from headtohead.spec.data import DataSpec
+from headtohead.spec.model import LossSpec
+from headtohead.spec.parse import updated
+from headtohead.spec.run import Recipe
+from headtohead.spec.study import ArmSpec, Range
+from headtohead.training.devices import suited_precision
+from headtohead.training.inputs import Workbench
+
+# (learning rate, weight decay), for features whose mean squared norm is _USUAL_SQUARED_NORM.
+_RANGES = {
+    "sgd": (Range(3e-3, 3.0), Range(1e-6, 1e-2)),
+    "adamw": (Range(1e-4, 1e-1), Range(1e-4, 1.0)),
+}
+_SCALES = Range(4.0, 64.0)
+_MARGINS = {"cosface": Range(0.0, 0.5, log=False), "arcface": Range(0.0, 0.7, log=False)}
+_USUAL_SQUARED_NORM = 256.0
+# Behind a trained encoder the best rates are lower, and the highest only diverge.
+_TRAINED_ENCODER_RATE = 1 / 3
+_LARGE_IMAGE_SIDE = 96
+
+
+def suit(arm: ArmSpec, spec: DataSpec, sample: Workbench, device: torch.device) -> ArmSpec:
+    """`arm` with no `auto` left. `sample` holds training examples only."""
+    recipe = _suit_inputs(arm.recipe, spec, sample, device)
+    length = _feature_length(recipe, sample)
+    ranges, rate_factor = _ranges(recipe, length)
+    search = {name: _range(name, span, ranges) for name, span in arm.search.items()}
+    middles: dict[str, float] = {}
+    optim = recipe.optim
+    if optim.lr == "auto":
+        middles["optim.lr"] = search.get("lr", ranges["lr"]).at(0.5)
+    if optim.weight_decay == "auto":
+        middles["optim.weight_decay"] = search.get("weight_decay", ranges["weight_decay"]).at(0.5)
+    if arm.search.get("scale") == "auto" and recipe.scale:
+        middles["scale.value"] = ranges["scale"].at(0.5)
+    if optim.bias_lr_factor == "auto":
+        # A bias does not grow or shrink with the features, so it keeps the usual rates.
+        suited_rate = optim.lr == "auto" and arm.search.get("lr", "auto") == "auto"
+        middles["optim.bias_lr_factor"] = 1 / rate_factor if suited_rate else 1.0
+    return replace(arm, recipe=updated(recipe, middles), search=dict(search))
+
+
+def _suit_inputs(recipe: Recipe, spec: DataSpec, sample: Workbench, device: torch.device) -> Recipe:
+    encoder, head, dataset = recipe.encoder, recipe.head, sample.dataset
+    if encoder.own:
+        encoder = replace(encoder, own=with_source_hash(encoder.own))
+    if head.own:
+        head = replace(head, own=with_source_hash(head.own))
+    if spec.source == "digits" and encoder.kind in ("convnet", "resnet"):
+        encoder = replace(encoder, image_size=math.isqrt(dataset.shape[0]))
+    recipe = replace(recipe, encoder=encoder, head=head)
+    recipe = replace(recipe, augment=_augment(recipe, spec, dataset))  # type: ignore[arg-type]
+    if backbone := sample.inputs(recipe).backbone:
+        recipe = replace(recipe, encoder=replace(encoder, weights_hash=backbone.weights_hash))
+    if recipe.precision == "auto":
+        recipe = updated(recipe, {"precision": suited_precision(encoder, device)})
+    return recipe
+
+
+def _augment(recipe: Recipe, spec: DataSpec, dataset: Dataset) -> str:
+    encoder = recipe.encoder
+    possible = len(dataset.shape) == 3 and not encoder.frozen
+    if recipe.augment != "auto":
+        if recipe.augment != "none" and not possible:
+            raise InputError(
+                f"augment={recipe.augment} needs images and an encoder that is trained. Vectors, "
+                "and a frozen backbone's features, are the same in every epoch. Use augment=none."
+            )
+        return recipe.augment
+    if not possible or encoder.fixed:
+        return "none"
+    large = (encoder.image_size or min(dataset.shape[1:])) >= _LARGE_IMAGE_SIDE
+    if encoder.pretrained:
+        return "resized_crop"
+    return spec.augment or ("resized_crop" if large else "crop")
+
+
+def _feature_length(recipe: Recipe, sample: Workbench) -> float | None:
+    """The root mean square norm of what the first trained layer sees, where that is fixed."""
+    encoder = recipe.encoder
+    if not (encoder.frozen or encoder.kind == "identity"):
+        return None
+    data = sample.inputs(recipe).training
+    flatten, _ = build_encoder(replace(encoder, dim=None), data.shape)
+    batches = data.train.feed.in_order(1024)
+    total = sum(flatten(data.standardise(b)).cpu().double().square().sum().item() for b in batches)
+    mean_square = total / len(data.train.labels) or 1.0
+    # To a power of two, so that rounding on another machine leads to the same runs.
+    return math.sqrt(2.0 ** round(math.log2(mean_square)))
+
+
+def _ranges(recipe: Recipe, length: float | None) -> tuple[dict[str, Range], float]:
+    """The usual ranges, moved so that rescaling fixed features changes no arm's chances."""
+    head, fixed = recipe.head, recipe.encoder.fixed
+    rates, decays = _RANGES[recipe.optim.name]
+    factor = 1.0
+    if length is not None and not (fixed and (head.scaled or head.own)):
+        factor = _USUAL_SQUARED_NORM / length**2
+        factor = math.sqrt(factor) if recipe.optim.name == "adamw" else factor
+    scales = _SCALES
+    if not head.normalise_features:  # the feature's own length is then part of the scale
+        scales = _times(scales, 1 / (length if fixed and length else math.sqrt(64)))
+    ranges = {
+        "lr": _times(rates, factor * (1 if fixed else _TRAINED_ENCODER_RATE)),
+        "weight_decay": _times(decays, 1 / factor),
+        "scale": scales,
+    }
+    return ranges | _margin_range(recipe.loss), factor
+
+
+def _margin_range(loss: LossSpec) -> dict[str, Range]:
+    return {"margin": _MARGINS[loss.kind]} if loss.kind in _MARGINS else {}
+
+
+def _times(span: Range, factor: float) -> Range:
+    return Range(*(float(f"{end * factor:.4g}") for end in (span.low, span.high)))
+
+
+def _range(name: str, span: Range | str, ranges: dict[str, Range]) -> Range:
+    if isinstance(span, Range):
+        return span
+    if name not in ranges:
+        raise InputError(f"search.{name} is set for an arm that has no {name}. Set it to null.")
+    return ranges[name]

@@ -1,0 +1,86 @@
+"""What is printed before training, and all that a dry run does."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from headtohead.analysis.interval import smallest_visible_difference
+from headtohead.analysis.metrics import deciding_metric
+from headtohead.data.examples import Dataset
+from headtohead.progress import duration
+from headtohead.spec.run import RunSpec
+from headtohead.store.runs import run_id
+from headtohead.study.describe import describe_arm, differences
+from headtohead.study.preparation import Prepared
+from headtohead.study.runner import Runner
+from headtohead.training.devices import describe
+from headtohead.training.estimate import encoding_seconds, stack_seconds
+from headtohead.training.packing import bundled
+
+_CLASSES_LISTED = 30
+
+
+def data_lines(dataset: Dataset, by_class: bool) -> Iterator[str]:
+    parts = {"train": dataset.train, "validation": dataset.val, "test": dataset.test}
+    counts = {n: np.bincount(p.labels, minlength=len(dataset.classes)) for n, p in parts.items()}
+    shape = "×".join(map(str, dataset.shape))
+    kind = f"images of {shape}" if len(dataset.shape) == 3 else f"vectors of {shape} values"
+    yield f"Data: {dataset.name}, {len(dataset.classes):,} classes, {kind}"
+    for name, count in counts.items():
+        yield f"  {name}: {count.sum():,} examples, {count.min():,} to {count.max():,} a class"
+    yield from (f"  {note}" for note in dataset.notes)
+    if by_class:
+        yield "  By class (train / validation / test):"
+        for index, name in enumerate(dataset.classes[:_CLASSES_LISTED]):
+            yield f"    {name}: {' / '.join(f'{count[index]:,}' for count in counts.values())}"
+        if len(dataset.classes) > _CLASSES_LISTED:
+            yield f"    and {len(dataset.classes) - _CLASSES_LISTED:,} more"
+    yield from (f"  Warning: {warning}" for warning in dataset.warnings)
+
+
+def study_lines(
+    prepared: Prepared, runner: Runner, known_finals: Sequence[RunSpec]
+) -> Iterator[str]:
+    """`known_finals` are the final runs, where an earlier command has already chosen them."""
+    plan, dataset = prepared.plan, prepared.bench.dataset
+    study, baseline = plan.study, plan.study.arms[0]
+    yield from data_lines(dataset, by_class=prepared.request.dry_run)
+    encoder = baseline.recipe.encoder
+    yield f"Arms, on the {encoder.name or encoder.kind} encoder:"
+    for arm in study.arms:
+        changes = ", ".join(f"{key}={value}" for key, value in differences(arm, baseline).items())
+        detail = "the baseline" if arm is baseline else changes or "no difference"
+        yield f"  {arm.name}: {describe_arm(arm)} ({detail})"
+    finals = known_finals or [run for arm in study.arms for run in plan.final_runs(arm, {})]
+    tuning = f"{study.trials} tuning trials" if study.trials else "no tuning"
+    yield f"Budget for each arm: {tuning}, {study.seeds} final seeds, {baseline.recipe.epochs} epochs a run"
+    yield from work_lines(prepared, runner, [*plan.tuning_runs(), *finals])
+    visible = smallest_visible_difference(
+        dataset.test.labels, dataset.test.groups, study.metric, len(study.arms) - 1
+    )
+    if visible is not None:
+        metric = deciding_metric(study.metric)
+        size = f"{100 * visible:.2g} points" if metric.unit == "rate" else f"{visible:.2g}"
+        yield f"This test set can show a difference in {metric.name} of roughly {size} or more."
+
+
+def work_lines(prepared: Prepared, runner: Runner, specs: Sequence[RunSpec]) -> Iterator[str]:
+    total = len(set(map(run_id, specs)))
+    stacks = [job.runs for job in runner.jobs(specs)]
+    left = sum(map(len, stacks))
+    line = f"Runs: {total}" + (f", of which {total - left} are finished" if left < total else "")
+    if not left:
+        yield line
+        return
+    images, seconds = encoding_seconds(specs[0], prepared.bench)
+    line += f"; {images:,} images to encode" if images else ""
+    timed: dict[object, float | None] = {}
+    for stack in stacks:
+        recipe = stack[0].recipe
+        sizes = tuple(map(len, bundled(stack)))
+        kind = (stack[0].role, sizes, repr(recipe.encoder), recipe.epochs, recipe.batch_size)
+        if kind not in timed:
+            timed[kind] = stack_seconds(stack, prepared.bench, prepared.sample)
+        seconds += timed[kind] or 0.0
+    device = describe(prepared.bench.device)
+    yield f"{line}; roughly {duration(seconds)} of training on this machine ({device})"

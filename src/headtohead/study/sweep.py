@@ -1,0 +1,82 @@
+"""The protocol of `train`: runs as they were asked for, kept in a sweep's folder."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from headtohead.progress import say
+from headtohead.spec.parse import plain
+from headtohead.spec.run import RunSpec
+from headtohead.store.runs import run_id
+from headtohead.store.studies import StudyFolder
+from headtohead.study.preparation import Prepared
+from headtohead.study.reader import RunReader
+from headtohead.study.select import choose
+from headtohead.study.summary import data_lines, work_lines
+from headtohead.training.jobs import Launcher
+
+
+@dataclass(frozen=True)
+class Point:
+    """One run of a sweep."""
+
+    label: str
+    prepared: Prepared
+
+    @property
+    def run(self) -> RunSpec:
+        plan = self.prepared.plan
+        return plan.final_runs(plan.study.arms[0], {})[0]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    label: str
+    run: str
+    score: float | None  # on validation; None where the run diverged or failed
+    error: str | None
+
+
+def print_sweep(points: Sequence[Point], folder: StudyFolder) -> None:
+    folder.check_usable("sweep")
+    for group in _by_workbench(points):
+        prepared = group[0].prepared
+        lines = list(data_lines(prepared.bench.dataset, by_class=prepared.request.dry_run))
+        lines += work_lines(prepared, prepared.runner(folder, None), [p.run for p in group])
+        say("\n".join(lines))
+    say(f"Folder: {folder.path}")
+
+
+def run_sweep(
+    points: Sequence[Point], folder: StudyFolder, launcher: Launcher | None
+) -> list[Outcome]:
+    groups = _by_workbench(points)
+    request = points[0].prepared.request
+    with folder.editing("sweep") as manifest:
+        manifest |= {"metric": request.study.metric, "tolerance": request.study.tolerance}
+        manifest["command"] = request.command
+        for group in groups:
+            data = group[0].prepared.save_data(folder)
+            manifest.setdefault("datasets", {})[data["fingerprint"]] = data
+        for point in points:
+            entry = {"label": point.label, "spec": plain(point.run)}
+            manifest.setdefault("runs", {}).setdefault(run_id(point.run), entry)
+    for group in groups:
+        group[0].prepared.runner(folder, launcher).finish("Training", [p.run for p in group])
+    readers = {key: RunReader(folder, data) for key, data in folder.read()["datasets"].items()}
+    return [_outcome(point, readers[point.run.data_fingerprint]) for point in points]
+
+
+def _by_workbench(points: Sequence[Point]) -> list[list[Point]]:
+    groups: dict[int, list[Point]] = {}
+    for point in points:
+        groups.setdefault(id(point.prepared.bench), []).append(point)
+    return list(groups.values())
+
+
+def _outcome(point: Point, reader: RunReader) -> Outcome:
+    run = reader.folder.run(run_id(point.run))
+    if not run.finished():
+        return Outcome(point.label, run.id, None, (run.failure() or {}).get("error", "Unfinished."))
+    study = point.prepared.plan.study
+    choice = choose(study.arms[0], [[run.id]], reader.validation, study.metric, reader.train_counts)
+    return Outcome(point.label, run.id, choice.best.score, None)

@@ -35,7 +35,11 @@ def norms(findings: Findings) -> Chart | None:
             histogram("outline", counts, "wrong", arm, merge),
         ]
         panels.append(Panel(Axis("Feature norm", log=log), _SHARE, series, arm, height=0.8))
-    quintiles = drawn(findings, "norms", "quintile_accuracy")
+    quintiles = {
+        arm: stats
+        for arm, stats in drawn(findings, "norms", "quintile_accuracy").items()
+        if any(stat.get("mean") is not None for stat in stats)  # equal norms have no quintiles
+    }
     series = [
         Series(
             "path",
@@ -52,9 +56,10 @@ def norms(findings: Findings) -> Chart | None:
         panels.append(Panel(*axes, series, "All arms", height=0.8))
     caption = (
         "Test feature norms before normalisation, pooled over seeds, with right and wrong answers "
-        "each summing to 100%. Where the two differ, the norm knows something about errors. Last, "
-        "accuracy from the shortest fifth of features to the longest; bars span the seeds."
+        "each summing to 100%. Where the two differ, the norm knows something about errors."
     )
+    if series:
+        caption += " Last, accuracy from the shortest fifth to the longest; bars span the seeds."
     keys = [Key("right", "area"), Key("wrong", "outline"), *_keys_if_few(quintiles)]
     return Chart("Feature norms", caption, panels, keys, _SMALL_PANELS)
 

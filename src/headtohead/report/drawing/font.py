@@ -10,6 +10,7 @@ import shutil
 import tempfile
 from contextlib import suppress
 from pathlib import Path
+from typing import Final
 
 import matplotlib
 from fontTools import subset
@@ -19,7 +20,7 @@ _WHOLE = "DejaVu Sans"
 _TRIMMED = "DejaVu Sans Trimmed"
 _CHARACTERS = "".join(map(chr, range(0x20, 0x100))) + "−–τ"
 _FAMILY_NAME_IDS = (1, 16)
-_FACE_SETTINGS = ("font.style", "font.weight", "axes.titleweight", "axes.labelweight")
+_FACE_SETTINGS: Final = ("font.style", "font.weight", "axes.titleweight", "axes.labelweight")
 
 
 def prefer_trimmed_font() -> None:

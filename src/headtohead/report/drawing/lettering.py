@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Mapping
+from typing import Any
 
 import matplotlib
 from matplotlib import font_manager
@@ -70,7 +71,7 @@ class Lettering:
         return "\n".join(line.strip() for line in lines)
 
 
-def points(setting: str) -> float:
+def points(setting: Any) -> float:
     size = matplotlib.rcParams[setting]
     if isinstance(size, str):
         return font_manager.font_scalings[size] * matplotlib.rcParams["font.size"]

@@ -72,9 +72,10 @@ def _float(columns: Sequence[Column], rows: range, caption: str, label: str) -> 
         f"p{{{width * _CHARACTER_EM:.1f}em}}" if wrap else "r" if column.kind == "number" else "l"
         for column, width, wrap in zip(columns, widths, wraps, strict=True)
     )
+    row_end = r" \tabularnewline" if wraps[-1] else r" \\"  # \raggedright redefines the latter
     body = [
         " & ".join(_cell(c.cells[row], wrap) for c, wrap in zip(columns, wraps, strict=True))
-        + r" \\"
+        + row_end
         for row in rows
     ]
     lines = [
@@ -82,7 +83,7 @@ def _float(columns: Sequence[Column], rows: range, caption: str, label: str) -> 
         r"\centering",
         rf"\caption{{{escaping.latex(caption)}}}",
         rf"\label{{{label}}}",
-        r"\footnotesize\setlength{\tabcolsep}{4pt}",
+        r"\smallskip\footnotesize\setlength{\tabcolsep}{4pt}",
         rf"\begin{{tabular}}{{@{{}}{layout}@{{}}}}",
         r"\toprule",
         " & ".join(map(_heading, columns, widths)) + r" \\",
@@ -96,11 +97,11 @@ def _float(columns: Sequence[Column], rows: range, caption: str, label: str) -> 
 
 
 def _cell(cell: Cell, wraps: bool) -> str:
-    if wraps:
+    if wraps and not cell.bold:
         # Paths and identifiers have no spaces to break at.
         pieces = re.findall(r"[^_/ ]{0,16}[_/ ]+|[^_/ ]{1,16}", escaping.visible(cell.text))
         text = r"\allowbreak{}".join(map(escaping.latex, pieces)).replace(r" \allowbreak{}", " ")
-        return rf"{{\raggedright {text}\strut\par}}\vskip-\baselineskip\strut"
+        return rf"\raggedright {text}" if text else ""
     text = escaping.latex(cell.text)
     return rf"\textbf{{\boldmath {text}}}" if cell.bold else text
 

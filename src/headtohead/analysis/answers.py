@@ -16,8 +16,7 @@ class Softmax:
     confidence: np.ndarray
     nll: np.ndarray
     brier: np.ndarray
-    rival_nll: np.ndarray  # the losses if the rival were the true class
-    rival_brier: np.ndarray
+    rival_nll: np.ndarray  # the loss if the rival were the true class
 
 
 @dataclass(frozen=True)
@@ -66,11 +65,9 @@ class Answers:
             block[each, self.labels[rows]] = -np.inf
             rival[rows] = block[each, block.argmax(axis=1)]
         log_total = np.log(total)
-        spread = 1 + squares / total**2
         return Softmax(
             confidence=1 / total,
             nll=log_total - true,
-            brier=np.maximum(spread - 2 * np.exp(true) / total, 0),
+            brier=np.maximum(1 + squares / total**2 - 2 * np.exp(true) / total, 0),
             rival_nll=log_total - rival,
-            rival_brier=spread - 2 * np.exp(rival) / total,
         )

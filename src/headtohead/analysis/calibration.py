@@ -82,7 +82,7 @@ def debiased_error(answers: Answers) -> Estimate:
     value = terms.sum() / size
     without = _cross_products(count[index] - 1, total[index] - gap, squares[index] - gap**2)
     changes = (terms.sum() - terms[index] + without) / max(size - 1, 1) - value
-    return jackknifed(value, changes, floor=2 / size**2)
+    return jackknifed(value, changes, floor=0.5 / size**2)  # no example moves it by 1 / N
 
 
 def _cross_products(count: np.ndarray, total: np.ndarray, squares: np.ndarray) -> np.ndarray:

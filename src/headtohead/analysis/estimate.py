@@ -17,7 +17,7 @@ class Estimate:
     value: float | None  # None: undefined
     influence: np.ndarray | None = None  # None: no sound interval
     floor: float = 0.0  # the variance of two disagreements that the test set happened to miss
-    # For losses, which have no fixed step: the change in value if example i were a mistake.
+    # For NLL, which has no largest step: the change in value if example i were a mistake.
     stakes: np.ndarray | None = None
     groups: np.ndarray | None = None  # each example's group, numbered from 0
 

@@ -139,16 +139,19 @@ def _clumping(influences: Sequence[np.ndarray], groups: np.ndarray | None) -> fl
 def _surprises(
     pairs: Sequence[tuple[Estimate, Estimate]], shares: np.ndarray, clumping: float
 ) -> tuple[float, float]:
-    """How far one unlucky example could move a difference of losses, down and up.
+    """How far one unlucky example could move a difference of NLL, down and up.
 
-    A few confident mistakes make up much of a loss, and a test set that lacks them shows both too
-    small a mean and too small a variance. They count against the surer arm, hence the two sides.
+    A few confident mistakes make up much of NLL, and a test set that lacks them shows both too
+    small a mean and too small a variance. One like the worst seen widens only its own side.
     """
     arm, baseline = (_mean([pair[side].stakes for pair in pairs]) for side in (0, 1))
     if arm is None or baseline is None:
         return 0.0, 0.0
-    typical = float(np.median(arm - baseline)) * clumping
-    return max(-typical, -float(shares.min()), 0.0), max(typical, float(shares.max()), 0.0)
+    gaps = np.abs(arm - baseline)
+    # The widest gap stands for a borderline example. It is capped at one nat, since it can
+    # also belong to an example so easy that it would never be missed.
+    unseen = clumping * max(float(np.median(gaps)), min(float(gaps.max()), 1 / len(gaps)))
+    return max(unseen, -float(shares.min())), max(unseen, float(shares.max()))
 
 
 def smallest_visible_difference(

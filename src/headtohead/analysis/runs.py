@@ -1,6 +1,5 @@
 """Measure one trained model, keeping nothing larger than one number an example."""
 
-import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -21,7 +20,7 @@ from headtohead.analysis.estimate import (
 from headtohead.analysis.metrics import METRICS, Metric
 from headtohead.analysis.records import ArmRecord, Evidence, Outputs, SeedRecord
 from headtohead.analysis.retrieval import DECIDING_PAIRS, PAIRS, retrieve
-from headtohead.analysis.vectors import all_finite, has_direction, norms_of, sample_rows
+from headtohead.analysis.vectors import all_finite, digest_of, has_direction, norms_of, sample_rows
 from headtohead.errors import InputError
 
 RISK_POINTS = 100
@@ -95,7 +94,7 @@ class Measurer:
         self._collapse(run, record, test, raw)
         if test.features is not None:
             pairs = DECIDING_PAIRS if self.metric.needs_features else PAIRS
-            run.features_digest = _digest(test.features, test.labels)
+            run.features_digest = digest_of(test.features, test.labels)
             run.estimates |= self._quality(
                 "the test set", test, arm.eps, pairs, run.features_digest
             )
@@ -271,7 +270,7 @@ class Measurer:
         both = _joined((run.groups, len(known["logit"])), (groups, len(outputs.labels)))
         found = in_groups(detect_unseen(known, unseen), both)
         if outputs.features is not None:
-            digest = _digest(outputs.features, outputs.labels)
+            digest = digest_of(outputs.features, outputs.labels)
             found |= in_groups(self._quality(name, outputs, arm.eps, PAIRS, digest), groups)
         return found
 
@@ -326,10 +325,3 @@ def _joined(*sets: tuple[np.ndarray | None, int]) -> np.ndarray | None:
         return None
     first, second = (np.arange(size) if codes is None else codes for codes, size in sets)
     return np.concatenate([first, second + first.max() + 1])
-
-
-def _digest(*arrays: np.ndarray) -> str:
-    hasher = hashlib.sha256()
-    for array in arrays:
-        hasher.update(np.ascontiguousarray(array).data)
-    return hasher.hexdigest()

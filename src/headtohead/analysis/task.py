@@ -68,12 +68,15 @@ def macro_f1(answers: Answers) -> Estimate:
 
 
 def nll(answers: Answers) -> Estimate:
-    return _loss(answers.softmax.nll, answers.softmax.rival_nll)
+    losses = answers.softmax.nll
+    return replace(mean_of(losses), stakes=(answers.softmax.rival_nll - losses) / len(losses))
 
 
 def brier(answers: Answers) -> Estimate:
     """The squared error summed over classes, from 0 to 2, also for two classes."""
-    return _loss(answers.softmax.brier, answers.softmax.rival_brier)
+    losses = answers.softmax.brier
+    mistake = 2.0 if answers.correct.all() else float(losses[~answers.correct].mean())
+    return replace(mean_of(losses), floor=2 * (mistake / len(losses)) ** 2)
 
 
 def shot_accuracies(answers: Answers, train_counts: np.ndarray) -> Estimates:
@@ -94,10 +97,6 @@ def per_class(answers: Answers) -> dict[str, np.ndarray]:
             "precision": hits / predictions,
             "f1": 2 * hits / (answers.support + predictions),
         }
-
-
-def _loss(losses: np.ndarray, rival_losses: np.ndarray) -> Estimate:
-    return replace(mean_of(losses), stakes=(rival_losses - losses) / len(losses))
 
 
 def _hits(answers: Answers) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Norms and directions in float64, a block of rows at a time."""
 
+import hashlib
 from collections.abc import Iterator
 
 import numpy as np
@@ -41,3 +42,10 @@ def sample_rows(rows: np.ndarray, limit: int) -> np.ndarray:
     if len(rows) <= limit:
         return rows
     return np.sort(np.random.default_rng(0).choice(rows, limit, replace=False))
+
+
+def digest_of(*arrays: np.ndarray) -> str:
+    hasher = hashlib.sha256()
+    for array in arrays:
+        hasher.update(np.ascontiguousarray(array).data)
+    return hasher.hexdigest()

@@ -1,0 +1,97 @@
+"""The analysis of a study, for models that were trained elsewhere."""
+
+import os
+import shlex
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from headtohead.analysis.metrics import Metric, deciding_metric
+from headtohead.analysis.results import analyse
+from headtohead.analysis.verdict import tolerance_of
+from headtohead.auditing.evidence import gather
+from headtohead.auditing.sources import Source, name_arms
+from headtohead.errors import InputError
+from headtohead.report.result import Result
+from headtohead.report.style import check_style
+from headtohead.report.write import write_report
+from headtohead.store import files
+from headtohead.version import __version__
+
+
+def audit(
+    models: Any = None,
+    labels: Any = None,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    metric: str = "accuracy",
+    tolerance: float | None = None,
+    **arrays: Any,
+) -> Result:
+    """Measure saved outputs and, given two arms or more, compare them with the first.
+
+        audit(logits=logits, labels=labels, features=features)
+        audit({"linear": ["a0.npz", "a1.npz"], "cosine": ["b0.npz", "b1.npz"]}, out="report")
+
+    One model is a path (.npz or a table), a dict of arrays, or bare logits. An arm is one model or
+    a list with one a seed, and `models` is one arm or a dict of them by name. `labels` and other
+    arrays given by keyword serve every model that lacks its own; docs/audit.md lists them.
+
+    With `out`, the report is written there. Bad input raises InputError, and writes nothing.
+    """
+    deciding = deciding_metric(metric)
+    tolerance = tolerance_of(deciding, tolerance)
+    arms = name_arms(models, arrays if labels is None else {**arrays, "labels": labels})
+    folder = None if out is None else _checked_folder(out)
+    evidence, notes = gather(arms, deciding, tolerance)
+    results = analyse(evidence)
+    results["data"] |= {"name": "saved outputs", "fingerprint": None, "notes": notes}
+    results |= {
+        "kind": "audit",
+        "title": f"Audit of {', '.join(arms)}",
+        "version": __version__,
+        "command": _command(arms, deciding, tolerance),
+        "exploratory": False,
+        "planned": None,
+        "failures": [],
+    }
+    if folder is not None:
+        write_report(results, folder)
+    return Result(results, folder)
+
+
+def _checked_folder(out: str | os.PathLike[str]) -> Path:
+    check_style()
+    folder = Path(os.path.expanduser(out))  # noqa: PTH111 (Path.expanduser raises on ~nobody)
+    nearest = next(each for each in (folder, *folder.absolute().parents) if os.path.lexists(each))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise InputError(
+            f"Cannot write to {folder}: {nearest} is no writable folder. Name another."
+        )
+    if (folder / "results.json").exists() and not _is_audit(folder / "results.json"):
+        raise InputError(
+            f"{folder} holds a results.json that no audit wrote, and it would be lost. "
+            "Name another folder."
+        )
+    return folder
+
+
+def _is_audit(path: Path) -> bool:
+    try:
+        return files.read_json(path)["kind"] == "audit"
+    except (OSError, ValueError, KeyError, TypeError):
+        return False
+
+
+def _command(arms: Mapping[str, Sequence[Source]], metric: Metric, tolerance: float) -> str | None:
+    """The command line that repeats the audit, where it read nothing but files."""
+    words = ["headtohead", "audit"]
+    for arm, sources in arms.items():
+        if any(source.path is None or source.given for source in sources):
+            return None
+        words += ["--arm", arm, *(source.name for source in sources)]
+    if metric.name != "accuracy":
+        words += ["--metric", metric.name]
+    if tolerance != metric.tolerance:
+        words += ["--tolerance", str(tolerance)]
+    return shlex.join(words)

@@ -1,0 +1,54 @@
+"""Labels as people save them, turned into columns of the logits."""
+
+import re
+
+import numpy as np
+
+from headtohead.data.pool import distinct, number_labels
+from headtohead.data.problems import Problems, quoted
+
+_WHOLE = re.compile(r"(0|[1-9]\d{0,8})(?:[.,]0+)?")
+
+
+def as_text(values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind == "S":
+        return np.char.decode(values, "utf-8", "backslashreplace")
+    if values.dtype.kind == "f":
+        return np.array(["" if v != v else str(v).removesuffix(".0") for v in values.tolist()], str)
+    return values if values.dtype.kind == "U" else np.array([*map(str, values.tolist())], str)
+
+
+def from_one_hot(labels: np.ndarray, rows: np.ndarray, problems: Problems) -> np.ndarray:
+    single = ((labels == 1).sum(axis=1) == 1) & ((labels != 0).sum(axis=1) == 1)
+    problems.add_rows("Not exactly one label", rows[~single], "Give each example one class.")
+    return labels.argmax(axis=1)
+
+
+def label_columns(
+    labels: np.ndarray, classes: np.ndarray | None, count: int, rows: np.ndarray, problems: Problems
+) -> np.ndarray:
+    """Labels are names from `classes`, or column numbers from 0."""
+    text = as_text(labels.astype(np.int64) if labels.dtype == bool else labels)
+    empty = np.char.strip(text) == ""
+    problems.add_rows("An empty label", rows[empty], "Label or remove those examples.")
+    wholes = np.array([match[1] if (match := _WHOLE.fullmatch(t)) else t for t in text.tolist()])
+    by_number = number_labels(wholes, tuple(map(str, range(count))))
+    readings = [by_number]
+    if classes is not None:
+        names = tuple(as_text(classes).tolist())
+        by_name = [number_labels(each, names) for each in (text, wholes)]
+        # Numbers beside a list of names are columns, even where the names are "0", "1", "10".
+        are_columns = labels.dtype.kind in "biuf" and classes.dtype.kind in "SU"
+        readings = [by_number, *by_name] if are_columns else [*by_name, by_number]
+    columns = min(readings, key=lambda reading: int((reading < 0).sum()))
+    strange = (columns < 0) & ~empty
+    if classes is None:
+        fix = (
+            f"With {count:,} columns of scores, labels run from 0 to {count - 1}. For labels that "
+            "are names, add `classes` in column order, or name the columns logit_CLASS."
+        )
+    else:
+        fix = f"A label is one of {quoted(as_text(classes))}, or a column from 0 to {count - 1}."
+    found = quoted(distinct(text[strange]), 5)
+    problems.add_rows(f"A label that is no class ({found})", rows[strange], fix)
+    return columns

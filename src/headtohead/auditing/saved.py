@@ -1,0 +1,212 @@
+"""One model's saved outputs, checked on their own."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from headtohead.analysis.records import Outputs
+from headtohead.analysis.vectors import all_finite, row_blocks
+from headtohead.auditing.labels import as_text, from_one_hot, label_columns
+from headtohead.auditing.sources import BY_EXAMPLE, PREFIXES, Arrays, Source
+from headtohead.data.problems import Problems, counted, quoted
+
+SUM_SLACK = 5e-3  # allows probabilities that were rounded, or saved in half precision
+ZERO_STANDS_FOR = float(np.finfo(np.float64).eps)
+
+
+@dataclass(frozen=True)
+class Saved:
+    source: str
+    sets: dict[str, Outputs]  # test, and any of val, shifted and unseen
+    classes: tuple[str, ...] | None
+    weights: np.ndarray | None
+    train_counts: np.ndarray | None
+    notes: list[str]
+    warnings: list[str]
+
+
+def load(source: Source) -> Saved:
+    return _Checker(source.name, source.read()).run()
+
+
+class _Checker:
+    """Shapes are refused first and together, then values, by row."""
+
+    def __init__(self, source: str, arrays: Arrays) -> None:
+        self.source, self.arrays, self.values = source, arrays, arrays.values
+        self.problems = Problems(source if arrays.rows else f"{source} (rows count from 0)")
+
+    def run(self) -> Saved:
+        scores = {name: self._scores(name) for name in PREFIXES}
+        self.problems.refuse()
+        found = {name: key for name, key in scores.items() if key is not None}
+        count = self.values[found["test"]].shape[1]
+        for name, key in found.items():
+            self._check_shapes(name, key, count)
+        self._check_by_class(count)
+        self.problems.refuse()
+        sets = {name: self._outputs(name, key) for name, key in found.items()}
+        classes, weights = self._classes(), self.values.get("weights")
+        if weights is not None:
+            self._check_finite("weights", np.arange(count))
+        counts = self._train_counts()
+        self.problems.refuse()
+        if "val" in sets and np.array_equal(sets["val"].logits, sets["test"].logits):
+            del sets["val"]
+            self.arrays.warnings.append(
+                f"The validation logits of {self.source} were not used: they are its test logits."
+            )
+        notes, warnings = self.arrays.notes, self.arrays.warnings
+        return Saved(self.source, sets, classes, weights, counts, notes, warnings)
+
+    def _scores(self, name: str) -> str | None:
+        """The name of this set's logits or probabilities."""
+        prefix = PREFIXES[name]
+        present = [prefix + each for each in BY_EXAMPLE if prefix + each in self.values]
+        key = next((k for k in (f"{prefix}logits", f"{prefix}probabilities") if k in present), None)
+        if key is None:
+            if present or name == "test":
+                beside = f" beside {quoted(present)}" if present else ""
+                self.problems.add(f"There are no {prefix}logits or {prefix}probabilities{beside}.")
+            return None
+        scores = self.values[key]
+        if self._is_numeric(key) and (scores.ndim != 2 or scores.shape[1] < 2 or not len(scores)):
+            self.problems.add(
+                f"The {key} have the shape {scores.shape}. Give [examples, classes], with one or "
+                "more rows and two or more columns; a lone binary logit z is the row (0, z)."
+            )
+        if f"{prefix}labels" not in present and name != "unseen":
+            where = "a column named label" if self.arrays.rows else f"an array named {prefix}labels"
+            self.problems.add(f"The {key} have no labels. Add {where}.")
+        return key
+
+    def _is_numeric(self, key: str) -> bool:
+        numeric = self.values[key].dtype.kind in "iuf"
+        if not numeric:
+            self.problems.add(f"The {key} are {self.values[key].dtype}. Give real numbers.")
+        return numeric
+
+    def _expect(self, key: str, shapes: list[tuple[int, ...]], meaning: str) -> None:
+        if key in self.values and (shape := self.values[key].shape) not in shapes:
+            turned = " Transpose them." if shape[::-1] == shapes[0] else ""
+            self.problems.add(
+                f"The {key} have the shape {shape}, where {shapes[0]} is needed: {meaning}.{turned}"
+            )
+
+    def _dimension(self) -> int:
+        for key in ("features", "unseen_features", "weights"):
+            if key in self.values and self.values[key].ndim >= 2:
+                return max(self.values[key].shape[1], 1)
+        return 1
+
+    def _check_shapes(self, name: str, key: str, count: int) -> None:
+        prefix, size = PREFIXES[name], len(self.values[key])
+        flat: list[tuple[int, ...]] = [(size,), (size, 1)]
+        self._expect(key, [(size, count)], "one column a class")
+        one_hot = [] if name == "unseen" else [(size, count)]
+        self._expect(f"{prefix}labels", [*flat, *one_hot], f"one for each row of the {key}")
+        for each in ("ids", "groups"):
+            self._expect(prefix + each, flat, f"one for each row of the {key}")
+        if f"{prefix}features" in self.values and self._is_numeric(f"{prefix}features"):
+            self._expect(f"{prefix}features", [(size, self._dimension())], "[examples, dimensions]")
+
+    def _check_by_class(self, count: int) -> None:
+        if "weights" in self.values and self._is_numeric("weights"):
+            self._expect("weights", [(count, self._dimension())], "[classes, dimensions]")
+        self._expect("classes", [(count,)], "one name for each column of scores")
+        if "train_counts" in self.values and self._is_numeric("train_counts"):
+            self._expect("train_counts", [(count,)], "one count a class")
+
+    def _check_finite(self, key: str, rows: np.ndarray) -> bool:
+        matrix = self.values[key]
+        if all_finite(matrix):
+            return True
+        finite = np.concatenate([np.isfinite(matrix[b]).all(1) for b in row_blocks(*matrix.shape)])
+        fault = f"A value of the {key} that is missing, NaN or infinite"
+        self.problems.add_rows(fault, rows[~finite], "Recompute those rows.")
+        return False
+
+    def _outputs(self, name: str, key: str) -> Outputs:
+        prefix, logits = PREFIXES[name], self.values[key]
+        rows = self.arrays.rows.get(name, np.arange(len(logits)))
+        labels = self._labels(name, rows, logits.shape[1])
+        finite = self._check_finite(key, rows)
+        if finite and key.endswith("probabilities"):
+            logits = self._logarithms(key, rows, None if name == "unseen" else labels)
+        elif finite and logits.min() >= 0 and not _off_one(logits).any():
+            self.arrays.warnings.append(
+                f"The {key} of {self.source} are positive and sum to one, and were still taken as "
+                "logits. If they are probabilities, name them so, or NLL and calibration are wrong."
+            )
+        features = self.values.get(f"{prefix}features")
+        if features is not None:
+            self._check_finite(f"{prefix}features", rows)
+        ids, groups = (self._names(prefix + each, rows) for each in ("ids", "groups"))
+        if ids is not None and name != "val":
+            distinct, counts = np.unique(ids, return_counts=True)
+            if (counts > 1).any():
+                self.problems.add(
+                    f"Some {prefix}ids occur more than once: {quoted(distinct[counts > 1], 5)}. "
+                    "Give each example its own id; examples that belong together share a group."
+                )
+        return Outputs(logits, labels, ids, groups, features)
+
+    def _labels(self, name: str, rows: np.ndarray, count: int) -> np.ndarray:
+        labels = self.values.get(f"{PREFIXES[name]}labels")
+        if labels is None:
+            return np.full(len(rows), -1)
+        if name == "unseen":
+            text = as_text(labels.ravel())
+            return np.where(np.isin(text, ("", "-1")), -1, np.unique(text, return_inverse=True)[1])
+        if labels.shape == (len(rows), count):
+            return from_one_hot(labels, rows, self.problems)
+        return label_columns(labels.ravel(), self.values.get("classes"), count, rows, self.problems)
+
+    def _names(self, key: str, rows: np.ndarray) -> np.ndarray | None:
+        if key not in self.values:
+            return None
+        names = as_text(self.values[key].ravel())
+        self.problems.add_rows(f"A blank among the {key}", rows[names == ""], "Fill it in.")
+        return names
+
+    def _logarithms(self, key: str, rows: np.ndarray, labels: np.ndarray | None) -> np.ndarray:
+        probabilities = self.values[key]
+        faulty = _off_one(probabilities) | (probabilities.min(axis=1) < 0)
+        fix = "If these are logits, name them so; if they were rounded, save more digits."
+        self.problems.add_rows(f"The {key} are negative or do not sum to one", rows[faulty], fix)
+        if labels is not None and (
+            ruled_out := (probabilities[np.arange(len(rows)), labels] == 0).sum()
+        ):
+            self.arrays.warnings.append(
+                f"The {key} of {self.source} give the true class 0, an infinite loss, in "
+                f"{counted(int(ruled_out), 'row')}. It was read as {ZERO_STANDS_FOR:.1e} or less, "
+                "so NLL and the temperature are partly arbitrary. Save logits instead."
+            )
+        logits = probabilities.astype(np.float64)
+        least = logits.min(initial=ZERO_STANDS_FOR, where=logits > 0)
+        return np.log(np.maximum(logits, least, out=logits), out=logits)
+
+    def _classes(self) -> tuple[str, ...] | None:
+        if "classes" not in self.values:
+            return None
+        names = tuple(as_text(self.values["classes"]).tolist())
+        if len(set(names)) < len(names):
+            distinct, counts = np.unique(names, return_counts=True)
+            self.problems.add(
+                f"Some classes share a name: {quoted(distinct[counts > 1], 5)}. Tell them apart."
+            )
+        return names
+
+    def _train_counts(self) -> np.ndarray | None:
+        counts = self.values.get("train_counts")
+        if (
+            counts is not None
+            and not (np.isfinite(counts) & (counts >= 0) & (counts == counts.round())).all()
+        ):
+            self.problems.add("The train_counts must be whole numbers of 0 or more.")
+            return None
+        return None if counts is None else counts.astype(np.int64)
+
+
+def _off_one(matrix: np.ndarray) -> np.ndarray:
+    return np.abs(matrix.sum(axis=1, dtype=np.float64) - 1) > SUM_SLACK

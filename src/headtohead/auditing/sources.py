@@ -1,0 +1,163 @@
+"""From whatever `audit` was given to named arms, each a list of sources: one a seed."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from headtohead.data.npz import array_shapes, read_npz
+from headtohead.data.problems import existing, quoted
+from headtohead.errors import InputError, unknown
+
+PREFIXES = {"test": "", "val": "val_", "shifted": "shifted_", "unseen": "unseen_"}
+BY_EXAMPLE = ("logits", "probabilities", "labels", "features", "ids", "groups")
+ARRAYS = (
+    *(prefix + name for prefix in PREFIXES.values() for name in BY_EXAMPLE),
+    *("weights", "classes", "train_counts"),
+)
+DEFAULT_ARM = "model"
+_SAVE = "np.savez(path, logits=logits, labels=labels)"
+
+
+@dataclass
+class Arrays:
+    """One model's arrays, not yet checked."""
+
+    values: dict[str, np.ndarray]
+    rows: dict[str, np.ndarray] = field(default_factory=dict)  # a table's row numbers, by set
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str  # for messages
+    path: Path | None
+    given: Mapping[str, Any]  # arrays in memory, which fill in for what a file lacks
+
+    def read(self) -> Arrays:
+        found = Arrays({}) if self.path is None else _read_file(self.path)
+        for name, value in self.given.items():
+            if name not in found.values and value is not None:
+                found.values[name] = _as_array(value, name, self.name)
+        return found
+
+
+def name_arms(models: Any, shared: Mapping[str, Any]) -> dict[str, list[Source]]:
+    _check_names(shared)
+    if models is None and not shared:
+        raise InputError(
+            "audit needs something to read: audit('model.npz'), audit(logits=…, labels=…) or "
+            "audit({'linear': [one file a seed], 'cosine': [...]})."
+        )
+    if not isinstance(models, Mapping) or _is_one_model(models):
+        seeds = _seeds({} if models is None else models)
+        models = {_arm_name(seeds): seeds}
+    arms = {}
+    for arm, given in models.items():
+        if not isinstance(arm, str) or not arm.strip():
+            raise InputError(f"An arm's name must be text, and not blank; {arm!r} is not.")
+        arms[arm] = [_source(arm, index, each, shared) for index, each in enumerate(_seeds(given))]
+    counts = {arm: len(sources) for arm, sources in arms.items()}
+    if len(set(counts.values())) != 1 or 0 in counts.values():
+        found = (
+            ", ".join(f"{arm} has {count}" for arm, count in counts.items()) or "there is no arm"
+        )
+        raise InputError(
+            "Every arm needs the same number of seeds, one or more, since they pair in order: "
+            f"{found}. Give one file or set of arrays a seed."
+        )
+    return arms
+
+
+def _is_one_model(models: Mapping[Any, Any]) -> bool:
+    """Tells {"logits": array, ...} from arms, one of which may be called logits or features."""
+    values = [models[name] for name in ("logits", "probabilities", "labels") if name in models]
+    return any(not _is_source(_seeds(value)[0]) for value in values if _seeds(value))
+
+
+def _is_source(value: Any) -> bool:
+    return isinstance(value, str | os.PathLike | Mapping)
+
+
+def _seeds(given: Any) -> list[Any]:
+    """A list holds one entry a seed, unless it is itself a matrix written as nested lists."""
+    if not isinstance(given, list | tuple):
+        return [given]
+    nested = given and isinstance(given[0], list | tuple) and all(map(np.isscalar, given[0]))
+    return [given] if nested else list(given)
+
+
+def _arm_name(seeds: list[Any]) -> str:
+    """A lone file's stem, or what several stems share before their numbers."""
+    stems = [Path(each).stem for each in seeds if isinstance(each, str | os.PathLike)]
+    if len(set(stems)) > 1:
+        stems = [stem.rstrip("0123456789").rstrip("_-=. ") for stem in stems]
+        stems = [stem.removesuffix("seed").rstrip("_-=. ") for stem in stems]
+    return stems[0] if len(set(stems)) == 1 and stems[0].strip() else DEFAULT_ARM
+
+
+def _source(arm: str, index: int, given: Any, shared: Mapping[str, Any]) -> Source:
+    if isinstance(given, str | os.PathLike):
+        return Source(os.fspath(given), existing(given), shared)
+    arrays = given if isinstance(given, Mapping) else {"logits": given}
+    _check_names(arrays)
+    return Source(f"seed {index} of {arm}", None, {**shared, **arrays})
+
+
+def _check_names(arrays: Mapping[str, Any]) -> None:
+    for name in arrays:
+        if name not in ARRAYS:
+            raise unknown("array for audit:", name, ARRAYS)
+
+
+def _as_array(value: Any, name: str, source: str) -> np.ndarray:
+    if hasattr(value, "detach"):  # a tensor, handled without importing torch
+        value = value.detach().cpu()
+        value = (value.float() if "bfloat16" in str(value.dtype) else value).numpy()
+    try:
+        array = np.asarray(value)
+        if array.dtype == object:  # as pandas gives for text, and for a column of lists
+            array = np.array([*map(_blank_if_missing, array.tolist())])
+    except (ValueError, TypeError):
+        raise InputError(
+            f"The {name} of {source} are not one array. Give rows of equal length."
+        ) from None
+    return array
+
+
+def _blank_if_missing(cell: Any) -> Any:
+    return "" if cell is None or (isinstance(cell, float) and cell != cell) else cell
+
+
+def _read_file(path: Path) -> Arrays:
+    suffix = path.suffix.lower()
+    if suffix == ".npz":
+        return _read_archive(path)
+    if suffix in (".npy", ".pt", ".pth", ".pkl", ".pickle", ".ckpt", ".safetensors", ".h5"):
+        raise InputError(f"audit reads .npz files and tables, not {path}. Save it with {_SAVE}.")
+    if path.is_dir() and suffix != ".parquet":
+        raise InputError(f"{path} is a folder. Name the files in it, one a seed: {path}/*.npz.")
+    from headtohead.auditing.table_files import read_predictions  # imports pyarrow
+
+    return Arrays(*read_predictions(path))
+
+
+def _read_archive(path: Path) -> Arrays:
+    stored = list(array_shapes(path))
+    names = {name: name.lower().removeprefix("test_") for name in stored}
+    names = {name: plain for name, plain in names.items() if plain in ARRAYS}
+    if not {"logits", "probabilities"} & set(names.values()):
+        raise InputError(
+            f"{path} has no array named logits or probabilities; it has "
+            f"{quoted(stored) or 'none'}. Save it with {_SAVE}."
+        )
+    if len(set(names.values())) < len(names):
+        raise InputError(f"{path} holds an array under two names, among {quoted(names)}. Keep one.")
+    found = Arrays({names[name]: array for name, array in read_npz(path, only=names).items()})
+    if ignored := [name for name in stored if name not in names]:
+        found.notes.append(f"Ignored the arrays {quoted(ignored)}.")
+    return found

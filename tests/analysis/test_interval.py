@@ -1,0 +1,101 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pytest import approx
+from scipy.stats import t
+
+from headtohead.analysis.answers import Answers
+from headtohead.analysis.estimate import rate_of
+from headtohead.analysis.interval import difference, smallest_visible_difference
+from headtohead.analysis.metrics import DECIDING, METRICS
+from scripts import coverage
+
+ON_LOGITS = [name for name in DECIDING if METRICS[name].measure and not METRICS[name].scaled]
+REGIMES = {regime.name: regime for regime in coverage.REGIMES}
+
+
+def hits(seeds, size=200):
+    random = np.random.default_rng(0)
+    hard = random.random(size)
+    return [hard + 0.2 * random.random((seeds, size)) < level for level in (0.9, 0.85)]
+
+
+def half_width(arm, baseline, groups=None, comparisons=1):
+    sides = [[replace(rate_of(row), groups=groups) for row in side] for side in (arm, baseline)]
+    low, high = difference(*sides, comparisons).interval
+    assert (low + high) / 2 == approx(arm.mean() - baseline.mean())
+    return (high - low) / 2
+
+
+@pytest.mark.parametrize(("seeds", "comparisons"), [(1, 1), (2, 1), (4, 3), (5, 1), (8, 2)])
+def test_the_interval_on_accuracy_is_the_documented_formula(seeds, comparisons):
+    arm, baseline = hits(seeds)
+    d, p = arm.astype(float) - baseline, 1 - 0.025 / comparisons
+    vs, ve = d.mean(1).var(ddof=1) / seeds if seeds > 1 else 0, d.mean(0).var(ddof=1) / 200
+    v = vs + ve + 2 / 200**2
+    if seeds >= 5:
+        expected = t.ppf(p, min(v**2 / (vs**2 / (seeds - 1) + ve**2 / 199), 199)) * v**0.5
+    else:
+        expected = (t.ppf(p, max(seeds - 1, 1)) ** 2 * vs + t.ppf(p, 199) ** 2 * (v - vs)) ** 0.5
+    assert half_width(arm, baseline, comparisons=comparisons) == approx(expected)
+
+
+def test_arms_that_never_disagree_keep_the_floor():
+    arm, _ = hits(5)
+    assert half_width(arm, arm) == approx(t.ppf(0.975, 199) * 2**0.5 / 200)
+
+
+def test_copies_in_a_group_count_once():
+    arm, baseline = hits(5, size=40)
+    copied = [np.repeat(side, 7, axis=1) for side in (arm, baseline)]
+    assert half_width(*copied, groups=np.arange(280) // 7) == approx(half_width(arm, baseline))
+    assert half_width(*copied) < 0.7 * half_width(arm, baseline)
+
+
+def test_one_group_gives_no_interval():
+    sides = [[replace(rate_of(side[0]), groups=np.zeros(200, int))] for side in hits(1)]
+    assert difference(*sides).interval is None
+
+
+@given(st.sampled_from(ON_LOGITS), st.integers(1, 6), st.integers(0, 999))
+def test_swapping_the_arms_mirrors_the_interval(name, seeds, draw):
+    random = np.random.default_rng(draw)
+    labels = random.integers(8, size=30)
+    first, second = (
+        [METRICS[name].measure(Answers(random.normal(size=(30, 8)), labels)) for _ in range(seeds)]
+        for _ in range(2)
+    )
+    forward, backward = difference(first, second), difference(second, first)
+    assert forward.interval[0] < forward.mean < forward.interval[1]
+    assert forward.interval == approx((-backward.interval[1], -backward.interval[0]))
+    assert difference(first, first).mean == 0
+
+
+@pytest.mark.parametrize(
+    ("regime", "name", "studies", "plain_at_most"),
+    [
+        ("Seeds dominate", "accuracy", 2500, 1),
+        ("Examples dominate", "accuracy", 600, 0.8),
+        ("Rare classes", "balanced_accuracy", 300, 0.8),
+        ("20 groups", "accuracy", 600, 0.8),
+        ("99% right", "brier_scaled", 300, 0.8),
+        ("Small test set", "map_at_r", 200, 0.9),
+    ],
+)
+def test_the_interval_covers_a_known_difference(regime, name, studies, plain_at_most):
+    ours, plain = coverage.coverage(REGIMES[regime], [name], studies)[name]
+    assert ours >= 0.93
+    assert plain <= plain_at_most
+
+
+def test_the_smallest_visible_difference_follows_the_test_set():
+    labels = np.arange(360) % 10
+    plain = smallest_visible_difference(labels, None, "accuracy", 1)
+    assert plain == approx(t.ppf(0.975, 359) * (0.04 / 360 + 2 / 360**2) ** 0.5)
+    assert smallest_visible_difference(labels, None, "accuracy", 3) > plain
+    assert smallest_visible_difference(labels, np.arange(360) // 12, "accuracy", 1) > 2 * plain
+    assert smallest_visible_difference(labels, None, "nll", 1) is None
+    assert smallest_visible_difference(labels, np.zeros(360), "accuracy", 1) is None

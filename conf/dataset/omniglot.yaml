@@ -5,4 +5,5 @@ source: omniglot
 encoder: convnet
 augment: crop
 image_size: 28
+class_depth: 2
 group_pattern: '_(\d+)\.png$'

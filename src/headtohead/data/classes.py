@@ -33,6 +33,11 @@ def choose_classes(
             f"Left out {counted(len(small), 'class')} with under {spec.min_class_size} examples: "
             f"{quoted(small)}."
         )
+    elif len(lone := names[counts == 1]):
+        pool.warnings.append(
+            f"Only one training example has the label {quoted(lone)}. If that is a typing error, "
+            "correct it; dataset.min_class_size=2 leaves such classes out."
+        )
     places = {name: place for place, name in enumerate(pool.class_order)}
     ordered = distinct(names[counts >= spec.min_class_size])
     ordered.sort(key=lambda name: places.get(name, len(places)))

@@ -53,7 +53,7 @@ def choose_columns(table: Table, spec: DataSpec, needs: Needs) -> Columns:
     # A second label column, such as the class's number, would give the answer away.
     reserved = {*roles.values(), *ignored, *map(table.find, USUAL_NAMES["label"])}
     others = [name for name in table.names if name not in reserved]
-    id_like = tuple(name for name in others if name in table.indexes or _is_id_name(name))
+    id_like = tuple(name for name in others if name in table.indexes or _is_id(table, name))
     others = [name for name in others if name not in id_like]
     if any(known):
         return Columns(roles, _as_trained(table, needs.feature_names or (), others), True, id_like)
@@ -77,8 +77,10 @@ def stem(name: str) -> str | None:
     return found and f"{found[1]}#"
 
 
-def _is_id_name(name: str) -> bool:
-    return bool(_ID.fullmatch(plain_name(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name))))
+def _is_id(table: Table, name: str) -> bool:
+    words = plain_name(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name))
+    measured = words.endswith("_index") and table.has_fractions(name)  # body_mass_index
+    return bool(_ID.fullmatch(words)) and not measured
 
 
 def _named(table: Table, names: tuple[str, ...], key: str, needs: Needs) -> list[str]:
@@ -98,6 +100,8 @@ def _roles(table: Table, spec: DataSpec, needs: Needs, taken: set[str]) -> dict[
         raise InputError(f"The label column {quoted(clash)} cannot also be a feature or ignored.")
     for role, usual in USUAL_NAMES.items():
         free = [n for n in map(table.find, usual) if n and n not in {*taken, *roles.values()}]
+        if role == "path":  # a column called image may hold the image itself
+            free = [name for name in free if table.sample(name) and not table.is_list(name)]
         if free and role not in roles:
             roles[role] = free[0]
     if needs.labels and "label" not in roles:
@@ -125,6 +129,11 @@ def _features(table: Table, lists: list[str], numeric: list[str]) -> tuple[str, 
         raise InputError(
             f"{table.path} has several list columns: {quoted(lists)}. Name the one to use in "
             "dataset.feature_columns."
+        )
+    if lists and not usual and numbered_stems(numeric):
+        raise InputError(
+            f"The features of {table.path} could be the lists in {lists[0]!r} or the columns "
+            f"{quoted(numeric, 3)}. Use dataset.feature_columns or dataset.ignore_columns to say."
         )
     if not lists and not numeric:
         raise InputError(

@@ -59,15 +59,19 @@ def _unmarked_encoding(path: Path, warnings: list[str]) -> str:
     text = b"".join(lines.values())
     words = re.findall(rb"[A-Za-z]*[\x80-\xff][A-Za-z\x80-\xff]*", text)
     # Detectors tell the Latin code pages apart badly on a few words, and this one is the commonest.
-    letters = b"".join(words)
-    latin = len(re.findall(rb"[\x80-\xff]", letters)) <= len(letters) / 2
-    if not (latin and _decodes(text, "cp1252")):
+    if not (2 * sum(map(_looks_latin, words)) > len(words) and _decodes(text, "cp1252")):
         raise InputError(f"{path} is not UTF-8 (line {faulty[0]}).{_guess(words)} {FIX}")
     warnings.append(
         f"{path.name} is not UTF-8, and was read as Windows-1252. If "
         f"{words[0].decode('cp1252')!r} is misspelt: {FIX[0].lower()}{FIX[1:]}"
     )
     return "cp1252"
+
+
+def _looks_latin(word: bytes) -> bool:
+    """Plain letters with some accented ones. Other scripts are mostly, or half, high bytes."""
+    high = [byte for byte in word if byte >= 0x80]
+    return 2 * len(high) < len(word) or (len(high) < min(len(word), 4) and min(high) >= 0xC0)
 
 
 def _guess(words: list[bytes]) -> str:

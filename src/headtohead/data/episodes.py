@@ -1,4 +1,4 @@
-"""One-shot runs, laid out like Omniglot's: `<run>/class_labels.txt` pairs each query with a match."""
+"""One-shot runs like Omniglot's: `<run>/class_labels.txt` pairs each query with its match."""
 
 from pathlib import Path
 

@@ -1,5 +1,6 @@
 """What a user should know about the splits before trusting a result on them."""
 
+import unicodedata
 from collections import defaultdict
 from itertools import combinations
 
@@ -57,10 +58,10 @@ def _absent_classes(dataset: Dataset) -> None:
 def _lookalike_classes(dataset: Dataset) -> None:
     spellings = defaultdict(list)
     for name in dataset.classes:
-        spellings[name.strip().casefold()].append(name)
+        spellings[unicodedata.normalize("NFKC", name).casefold().strip().rstrip(".")].append(name)
     if alike := [" and ".join(map(repr, names)) for names in spellings.values() if len(names) > 1]:
         dataset.warnings.append(
-            f"These are separate classes, but differ only in case or spaces: {listing(alike)}."
+            f"These are separate classes, but differ only in case, spaces or a full stop: {listing(alike)}."
         )
 
 

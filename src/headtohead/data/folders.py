@@ -40,6 +40,8 @@ def read_folder(root: Path, spec: DataSpec, needs: Needs) -> Pool:
         )
     split_of, class_of = _lay_out(list(tree.images), spec.class_depth)
     warnings = _drop_unplaced(root, tree, split_of, class_of) if needs.labels else []
+    if needs.main and spec.class_depth is None:
+        warnings += _nesting_warnings(tree, class_of)
     if tree.empty:
         warnings.append(f"Ignored folders that hold no images: {quoted(tree.empty)}.")
     ids = ["/".join((*place, name)) for place, names in tree.images.items() for name in names]
@@ -52,7 +54,7 @@ def read_folder(root: Path, spec: DataSpec, needs: Needs) -> Pool:
         np.array(ids),
         np.repeat([class_of[place] for place in tree.images], sizes),
         None if None in splits else np.repeat(np.array(splits, np.int8), sizes),
-        notes=_notes(root, tree, len(ids), class_of),
+        notes=_notes(root, tree, len(ids)),
         warnings=warnings,
     )
     problems = Problems(root)
@@ -135,13 +137,26 @@ def _drop_unplaced(
     return [f"Ignored {counted(count, 'image')} outside {layout}, in {folders}."] if count else []
 
 
-def _notes(root: Path, tree: Tree, count: int, class_of: dict[Place, str]) -> list[str]:
+def _nesting_warnings(tree: Tree, class_of: dict[Place, str]) -> list[str]:
+    """Folders within folders may be classes or only batches, and nothing on disk says which."""
+    if nested := natural_order(
+        {class_of[place] for place in tree.images if "/" in class_of[place]}
+    ):
+        return [
+            f"Nested folders name the classes, as in {nested[0]!r}. Confirm that with "
+            f"dataset.class_depth={nested[0].count('/') + 1}, or use the top folders alone with 1."
+        ]
+    if len(set(map(len, tree.images))) > 1:
+        deepest = "/".join(max(tree.images, key=len))
+        return [
+            f"The images lie at different depths, so those in {deepest!r} count as the class above. "
+            "Confirm that with dataset.class_depth=1, or make subfolders classes with 2."
+        ]
+    return []
+
+
+def _notes(root: Path, tree: Tree, count: int) -> list[str]:
     notes = [f"Read {counted(count, 'image')} from the folder {root.absolute().name}."]
-    if nested := natural_order({name for name in class_of.values() if "/" in name}):
-        notes.append(
-            f"Nested folders name the classes, as in {nested[0]!r}. "
-            "dataset.class_depth=1 would use the top folders alone."
-        )
     if tree.others:
         kinds = Counter(Path(name).suffix.lower() or "no suffix" for name in tree.others)
         shown = listing([f"{number:,} {kind}" for kind, number in kinds.most_common()])

@@ -20,6 +20,7 @@ _WRITTEN = {
 # Wider than what is read: a column of 5% or (0.5) must be refused, not passed over as text.
 _NUMERIC = re.compile(r"[ (+−$€£.,-]*\d[\d.,'’ ]*(e[+−-]?\d+)?[ %)$€£-]*|[+-]?inf(inity)?")
 _WRAPPED = r"(?:np|numpy)\.[a-z]+\d*\(([^()]*)\)"  # how NumPy 2 prints a list's items
+_PRINTED = r"(?s)^(?:array|tensor)\((\[.*\]).*\)$"
 
 
 def looks_numeric(cell: str) -> bool:
@@ -27,22 +28,28 @@ def looks_numeric(cell: str) -> bool:
 
 
 def looks_like_list(cell: str) -> bool:
-    cell = re.sub(_WRAPPED, r"\1", cell.strip())
+    cell = re.sub(_PRINTED, r"\1", re.sub(_WRAPPED, r"\1", cell.strip()))
     items = re.split(r"[,;\s]+", cell.strip("[]{}() \r\n"))
     numbers = [item for item in items if looks_numeric(item)]
-    marked = cell.startswith(("[", "{", "array(", "tensor(")) or sum("." in n for n in numbers) > 1
+    marked = cell.startswith(("[", "{")) or sum("." in n for n in numbers) > 1
     return marked and 2 * len(numbers) > len(items)
 
 
-def find_decimal_mark(columns: Iterable[pa.Array]) -> DecimalMark | None:
-    """The mark that most cells need; None where every cell could be read both ways, as 1,234."""
+def find_decimal_mark(columns: Iterable[pa.Array], semicolons: bool) -> DecimalMark | None:
+    """The mark that most cells need; None where every cell could be read both ways, as 1,234.
+
+    Semicolons separate cells where 1.234 may mean 1234, so there a point needs evidence too.
+    """
     columns = list(columns)
-    if not any(pc.any(pc.match_substring(cells, ",")).as_py() for cells in columns):
+    has_commas = any(_holds(cells, ",") for cells in columns)
+    if not has_commas and not (semicolons and any(_holds(cells, ".") for cells in columns)):
         return "point"
     points = commas = 0
     for cells in map(_tidy, columns):
         point, comma = (_flags(pc.match_substring_regex(cells, p)) for p in _WRITTEN.values())
         points, commas = points + (point & ~comma).sum(), commas + (comma & ~point).sum()
+        if points and not has_commas:
+            break
     return "comma" if commas > points else "point" if points else None
 
 
@@ -63,13 +70,13 @@ def parse_numbers(cells: pa.Array, mark: DecimalMark) -> tuple[np.ndarray, np.nd
 
 def split_lists(cells: pa.Array) -> pa.Array:
     """Cells such as `[1, 2]`, `{1,2}` or `[1. 2.]`, as lists of text."""
-    if pc.any(pc.match_substring(cells, "(")).as_py():
+    if _holds(cells, "("):
         cells = pc.replace_substring_regex(cells, _WRAPPED, r"\1")
-        cells = pc.replace_substring_regex(cells, r"(?s)^(?:array|tensor)\((\[.*\]).*\)$", r"\1")
+        cells = pc.replace_substring_regex(cells, _PRINTED, r"\1")
     cells = pc.utf8_trim(cells, "[]{}() \t\r\n")
     cells = pc.if_else(pc.equal(cells, ""), None, cells)
     for mark in ";,":
-        if pc.any(pc.match_substring(cells, mark)).as_py():
+        if _holds(cells, mark):
             return pc.split_pattern(cells, mark)
     return pc.utf8_split_whitespace(cells)
 
@@ -81,6 +88,10 @@ def parse_items(items: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     for mark in ", ":
         faulty = np.union1d(faulty, np.flatnonzero(_flags(pc.match_substring(items, mark))))
     return values, faulty
+
+
+def _holds(cells: pa.Array, mark: str) -> bool:
+    return bool(pc.any(pc.match_substring(cells, mark)).as_py())
 
 
 def _tidy(cells: pa.Array) -> pa.Array:

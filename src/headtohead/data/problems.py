@@ -33,7 +33,8 @@ class Problems:
 def listing(items: Sequence[object] | np.ndarray, shown: int = 5) -> str:
     """The first few of `items`, and a count of the rest."""
     rest = f" and {len(items) - shown:,} more" if len(items) > shown else ""
-    return ", ".join(map(str, items[:shown])) + rest
+    texts = map(str, items[:shown])
+    return ", ".join(text if text.isprintable() else repr(text) for text in texts) + rest
 
 
 def quoted(names: Iterable[object], shown: int = 10) -> str:

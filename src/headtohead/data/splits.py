@@ -98,7 +98,7 @@ def _draw_examples(draw: _Draw, shares: dict[int, float], spec: DataSpec) -> Non
     if VAL not in shares:
         _thin(draw, spec)
     elif _thins(spec) or spec.val_per_class:
-        usual = int(_portion(sizes, shares[VAL]).min())
+        usual = int(np.median(_portion(sizes, shares[VAL])))
         _thin_and_validate(draw, spec, spec.val_per_class or usual)
     else:
         draw.move(np.minimum(_portion(sizes, shares[VAL]), draw.sizes() - 1), VAL)

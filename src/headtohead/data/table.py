@@ -1,5 +1,6 @@
 """A table's columns as text or numbers, whichever format held them."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -23,12 +24,14 @@ Fault = tuple[int, str, object]  # row, column, cell
 class Table:
     path: Path
     types: dict[str, pa.DataType]  # by column; all text, except in Parquet
-    rows: np.ndarray  # each row's number as an editor shows it; from 1 in Parquet
+    rows: np.ndarray  # each row's number in a spreadsheet; its line in JSON; from 1 in Parquet
     # Some columns, a block of rows at a time, so that a large file is never held twice.
     read: Callable[[Sequence[str]], Iterator[list[pa.Array]]]
     decimal: numerals.DecimalMark | None = None
+    separator: str | None = None
     lists: frozenset[str] = frozenset()  # columns that the format itself marks as lists
     indexes: frozenset[str] = frozenset()  # columns that pandas wrote as its index
+    empty_rows: Sequence[int] = ()  # those left out for having separators but no values
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -82,6 +85,10 @@ class Table:
             return True
         sample = self.sample(name)
         return _mostly(numerals.looks_numeric, sample) and not self.is_list(name)
+
+    def has_fractions(self, name: str) -> bool:
+        fractions = (re.search(r"\d[.,]\d*[1-9]", cell) for cell in self.sample(name))
+        return self.is_numeric(name) and (pa.types.is_floating(self.types[name]) or any(fractions))
 
     def list_length(self, name: str) -> int:
         """The usual length of a list column's lists."""
@@ -138,11 +145,11 @@ class Table:
             for columns in self.read(names)
             for name, column in zip(names, columns, strict=True)
         )
-        mark = self.decimal or numerals.find_decimal_mark(cells)
+        mark = self.decimal or numerals.find_decimal_mark(cells, self.separator == ";")
         if mark is None:
             raise InputError(
-                f"The commas in the numbers of {self.path} could mark decimals or thousands, as in "
-                "1,234. Say which: dataset.decimal=comma, or dataset.decimal=point."
+                f"The numbers in {self.path} are written like 1,234 or 1.234, which could mean "
+                "decimals or thousands. Name the decimal mark: dataset.decimal=comma, or dataset.decimal=point."
             )
         if mark == "comma":
             self.notes.append("Read commas in numbers as decimal marks.")

@@ -131,7 +131,9 @@ def _read_text(
         np.array(rows, int),
         read,
         "point" if is_json else spec.decimal,
+        sheet.separator,
         frozenset(name.strip() for name in sheet.lists),
+        empty_rows=sheet.empty_rows,
         notes=sheet.notes,
         warnings=warnings,
     )

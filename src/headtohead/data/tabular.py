@@ -52,7 +52,19 @@ def read_rows(path: Path, spec: DataSpec, needs: Needs) -> Pool:
         pool = _with_images(pool, text["path"], table, spec, needs, problems)
     problems.refuse()
     _describe_columns(pool, table, columns, needs)
+    if table.empty_rows and not needs.finite and len(columns.features) == len(table.names):
+        return _with_empty_rows(pool, table)
     return pool
+
+
+def _with_empty_rows(pool: Pool, table: Table) -> Pool:
+    """An all-NaN vector is saved as a bare `,,`. With no ids, dropping it would shift the rest."""
+    places = np.searchsorted(table.rows, table.empty_rows)
+    vectors = np.insert(np.asarray(pool.inputs), places, np.nan, axis=0)
+    count = len(vectors)
+    return replace(
+        pool, inputs=vectors, ids=np.arange(count).astype(str), labels=np.full(count, "")
+    )
 
 
 def _ids(table: Table, columns: Columns, text: dict[str, np.ndarray]) -> np.ndarray:
@@ -61,8 +73,10 @@ def _ids(table: Table, columns: Columns, text: dict[str, np.ndarray]) -> np.ndar
         return text["id" if "id" in text else "path"]
     named_first = sorted(columns.id_like, key=lambda name: name.startswith(("Unnamed", "__")))
     for name in named_first:
-        if name not in table.lists and len(set((ids := table.text(name)).tolist())) == len(table):
-            return ids
+        if name not in table.lists and not table.is_list(name):
+            ids = table.text(name)
+            if len(set(ids.tolist())) == len(table):
+                return ids
     return np.arange(len(table)).astype(str)
 
 

@@ -11,11 +11,11 @@ from typing import IO, Any
 
 import numpy as np
 
-from headtohead.data.numerals import looks_numeric
+from headtohead.data.numerals import looks_like_list, looks_numeric
 from headtohead.data.problems import Problems
 from headtohead.errors import InputError
 
-Row = tuple[int, list[str]]  # its number as an editor shows it, and its cells
+Row = tuple[int, list[str]]  # its number as a spreadsheet shows it, and its cells
 _SAMPLE = 60
 _LONGEST_CELL = 2**27
 
@@ -24,7 +24,9 @@ _LONGEST_CELL = 2**27
 class Sheet:
     names: list[str]  # empty where a column has no name
     rows: Iterator[Row]
+    separator: str | None = None
     lists: set[str] = field(default_factory=set)
+    empty_rows: list[int] = field(default_factory=list)  # those with separators but no values
     notes: list[str] = field(default_factory=list)
 
 
@@ -50,10 +52,13 @@ def read_delimited(
         layout = spaced if spaced.recognised else layout
     _check_header(layout, problems)
     rows = _records(chain(start, lines), layout.separator, problems)
-    above = [number for number, _ in islice(rows, layout.place + 1)][:-1]
+    filled = (number for number, cells in rows if any(map(str.strip, cells)))
+    above = list(islice(filled, layout.place + 1))[:-1]
     names = [name.removeprefix("# ") for name in layout.header]
     notes = [f"Ignored the text above the header, up to row {above[-1]}."] if above else []
-    return Sheet(names, _fitted(rows, names, problems), notes=notes)
+    sheet = Sheet(names, rows, layout.separator, notes=notes)
+    sheet.rows = _fitted(rows, sheet, problems)
+    return sheet
 
 
 @dataclass(frozen=True)
@@ -91,9 +96,10 @@ def _check_header(layout: _Layout, problems: Problems) -> None:
     names = [name for name in layout.header if name]
     if not names:
         raise InputError(f"{problems.source} is empty. Export the table again.")
-    numbers = [name for name in names if looks_numeric(name)]
+    numbers = [name for name in names if looks_numeric(name) or looks_like_list(name)]
     counting = any(numbers == [str(n + i) for i in range(len(numbers))] for n in (0, 1))
-    if not layout.recognised and 2 * len(numbers) >= len(names) and not counting:
+    numeric = 2 * len(numbers) >= len(names) or not all(map(str.isdigit, numbers))
+    if numeric and not counting and not layout.recognised:
         raise InputError(
             f"{problems.source} has no header: its first row holds numbers. Add a row that names "
             "the columns, with label for the class."
@@ -105,8 +111,7 @@ def _records(lines: Iterable[str], separator: str, problems: Problems) -> Iterat
     number = 0
     try:
         for number, cells in enumerate(reader, 1):
-            if any(map(str.strip, cells)):
-                yield number, cells
+            yield number, cells
     except csv.Error as error:
         raise InputError(
             f"Row {number + 1} of {problems.source} has a stray or unclosed quotation mark "
@@ -114,13 +119,15 @@ def _records(lines: Iterable[str], separator: str, problems: Problems) -> Iterat
         ) from None
 
 
-def _fitted(rows: Iterator[Row], names: list[str], problems: Problems) -> Iterator[Row]:
-    """`rows`, each as wide as the header. Only empty cells at the end may differ."""
-    width = len(names)
-    named = max(place for place, name in enumerate(names, 1) if name)
+def _fitted(rows: Iterator[Row], sheet: Sheet, problems: Problems) -> Iterator[Row]:
+    """The `rows` that hold anything, each as wide as the header."""
+    width = len(sheet.names)
+    named = max(place for place, name in enumerate(sheet.names, 1) if name)
     ragged = []
     for number, cells in rows:
-        if len(cells) < named or any(map(str.strip, cells[named:])):
+        if not any(map(str.strip, cells)):
+            sheet.empty_rows += [number] if len(cells) >= named else []
+        elif len(cells) < named or any(map(str.strip, cells[named:])):
             ragged.append(number)
         else:
             yield number, cells if len(cells) == width else (cells + [""] * width)[:width]

@@ -22,7 +22,7 @@ def folder(tmp_path):
 
 def test_a_moved_folder_opens_and_reads_like_a_dict(folder, tmp_path):
     result = Result.open(folder.rename(tmp_path / "moved"))
-    assert dict(result) == study()
+    assert dict(result) == result.results == study()
     assert result.verdict == study()["verdict"]
     assert result.folder == tmp_path / "moved"
 

@@ -107,6 +107,13 @@ def test_methods_say_what_ran():
     assert "Bonferroni correction for 2 comparisons" in text
 
 
+def test_methods_name_an_arms_own_training():
+    results = study()
+    results["arms"]["cosine_learned"]["differences"]["sampling"] = "balanced"
+    text = methods(Findings(results))
+    assert "cosine_learned used sampling=balanced." in text and "cosine_fixed used" not in text
+
+
 def test_methods_claim_nothing_that_did_not_happen():
     results = study(arms=2, seeds=1)
     for arm in results["arms"].values():

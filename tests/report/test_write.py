@@ -140,6 +140,9 @@ def test_no_line_is_drawn_where_more_than_one_number_changed():
     studies = swept("encoder.dim", (2, 8))
     studies["encoder.dim=8"]["protocol"]["shared"]["batch_size"] = 64
     assert list(Overview(studies).charts()) == ["difference"]
+    studies = swept("encoder.dim", (2, 8))
+    studies["encoder.dim=8"]["data"]["name"] = "other"
+    assert list(Overview(studies).charts()) == ["difference"]
     assert list(Overview(swept("encoder.kind", ("mlp", "convnet"))).charts()) == ["difference"]
     assert list(Overview(swept("encoder.frozen", (False, True))).charts()) == ["difference"]
 

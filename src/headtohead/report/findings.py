@@ -34,7 +34,8 @@ class Metric:
 
     @property
     def level_unit(self) -> str:
-        return _LEVEL_UNITS.get(self.unit, "")
+        units = _DIFFERENCE_UNITS if self.name.endswith("_change") else _LEVEL_UNITS
+        return units.get(self.unit, "")
 
     @property
     def difference_unit(self) -> str:

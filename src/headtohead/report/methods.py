@@ -2,12 +2,18 @@
 
 from headtohead.analysis.phrases import counted, listed
 from headtohead.report.findings import Findings, setting_label
+from headtohead.report.tables.outcome import settings_text
 
 _OPTIMISERS = {"sgd": "SGD", "adamw": "AdamW"}
 _AUGMENTATIONS = {
     "crop": "random crops",
     "crop_flip": "random crops and flips",
     "resized_crop": "random resized crops",
+}
+# An arm's description already says these, and its bounds on the scale are in the table of arms.
+_IN_DESCRIPTION = {
+    *("head.normalise_features", "head.normalise_weights", "head.bias"),
+    *("scale.policy", "scale.low", "scale.high", "loss.kind", "adjust"),
 }
 
 
@@ -48,10 +54,12 @@ def _encoder(findings: Findings) -> str:
         return ""
     dimension = findings.data.get("dimension") or shared.get("encoder.dim")
     features = f"{dimension:,}-dimensional features" if dimension else "features"
+    centred = ", centred on their training mean" if shared.get("encoder.centre") else ""
     if name == "identity":
-        return f"The heads took the {features} as given."
+        return f"The heads took the {features} as given{centred}."
+    name += str(shared.get("encoder.depth") or "")
     state = "frozen" if shared.get("encoder.frozen") else "trained with the head"
-    return f"The encoder ({name}, {state}) gave {features}."
+    return f"The encoder ({name}, {state}) gave {features}{centred}."
 
 
 def _training(findings: Findings) -> str:
@@ -81,8 +89,9 @@ def _training(findings: Findings) -> str:
     if shared.get("checkpoint") in kept:
         text += f" {kept[shared['checkpoint']]} was tested."
     for arm, differences in findings.having("differences").items():
-        if own := [f"{key}={value}" for key, value in differences.items() if key in shared]:
-            text += f" Unlike the baseline, {arm} used {listed(own)}."
+        own = {key: value for key, value in differences.items() if key not in _IN_DESCRIPTION}
+        if own:
+            text += f" Unlike the baseline, {arm} used {settings_text(own)}."
     return text
 
 

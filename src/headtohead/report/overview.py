@@ -52,7 +52,8 @@ class Overview:
         settings = [each.shared for each in self.studies.values()]
         keys = dict.fromkeys(key for each in settings for key in each)
         differing = [k for k in keys if any(s.get(k) != settings[0].get(k) for s in settings)]
-        if len(differing) != 1 or len(self.metrics) != 1:
+        sources = {(each.data.get("name"), *each.classes) for each in self.studies.values()}
+        if len(differing) != 1 or len(self.metrics) != 1 or len(sources) != 1:
             return None
         values = [each.get(differing[0]) for each in settings]
         numeric = all(type(value) in (int, float) for value in values)

@@ -150,6 +150,7 @@ def _environment() -> jinja2.Environment:
         "sort_value": _sort_value,
         "latex": escaping.latex,
         "brief": digits.brief,
+        "counted": counted,
     }
     return environment
 

@@ -23,8 +23,8 @@ class Result(Mapping[str, Any]):
     style = str(STYLE)  # the figures' matplotlib style, for `matplotlib.style.use`
 
     def __init__(self, results: Record, folder: Path | None = None) -> None:
-        self._results = files.strict(results)
-        self._findings = Findings(self._results)
+        self.results = files.strict(results)
+        self._findings = Findings(self.results)
         self.folder = folder
 
     @classmethod
@@ -48,13 +48,13 @@ class Result(Mapping[str, Any]):
         return cls(results, path.parent)
 
     def __getitem__(self, key: str) -> Any:
-        return self._results[key]
+        return self.results[key]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._results)
+        return iter(self.results)
 
     def __len__(self) -> int:
-        return len(self._results)
+        return len(self.results)
 
     @property
     def verdict(self) -> str:
@@ -88,7 +88,7 @@ class Result(Mapping[str, Any]):
         """Write the report to `out`, with `style` laid over ours. Returns the page's path."""
         from headtohead.report.write import write_report
 
-        return write_report(self._results, Path(out).expanduser(), style=style)
+        return write_report(self.results, Path(out).expanduser(), style=style)
 
     def __repr__(self) -> str:
         from rich.console import Console

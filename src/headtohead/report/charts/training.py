@@ -5,7 +5,7 @@ from headtohead.report.charts.parts import arm_keys, drawn, mean_and_range, metr
 from headtohead.report.findings import Findings, dig
 
 _FEWEST_SCALES = 3
-_LOG_SPAN = 30
+_LOG_SPAN = 10
 _AGAINST_SCALE = ("accuracy", "nll", "ece", "nll_scaled", "ece_scaled")
 
 

@@ -63,7 +63,10 @@ def tuning(findings: Findings) -> Table | None:
         Column("range", "Range", [_range(arm, setting) for _, arm, setting in rows], "name"),
         amounts("chosen", "Chosen", (dig(arm, "chosen", setting) for _, arm, setting in rows)),
     ]
-    caption = "Settings were chosen on validation data. A trial that diverged still counts."
+    caption = (
+        "Settings were chosen on validation data; the score shown is that of the final runs. A "
+        "trial that diverged still counts. For a learned scale, the setting is where it started."
+    )
     if not findings.having("trials"):
         caption = "Nothing was tuned: each arm ran with its settings as given."
     return Table("Tuning protocol", caption, filled(columns), sorts=False)

@@ -37,7 +37,8 @@ def measure(path: Path) -> str:
     accuracy = result["arms"][path.stem]["metrics"]["accuracy"]["mean"]
     return (
         f"{time.perf_counter() - start:.1f} s, {usage.ru_utime + usage.ru_stime:.1f} CPU-seconds, "
-        f"peak {peak / 1e9:.2f} GB; file {path.stat().st_size / 1e9:.2f} GB, accuracy {accuracy:.1%}"
+        f"peak {peak / 1e9:.2f} GB; file {path.stat().st_size / 1e9:.2f} GB, "
+        f"accuracy {accuracy:.1%}"
     )
 
 

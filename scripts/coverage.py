@@ -17,7 +17,7 @@ from headtohead.analysis.answers import Answers
 from headtohead.analysis.calibration import fit_temperature
 from headtohead.analysis.estimate import Estimates, in_groups
 from headtohead.analysis.interval import difference, t_quantile
-from headtohead.analysis.metrics import DECIDING, METRICS
+from headtohead.analysis.metrics import DECIDING, METRICS, on_logits
 from headtohead.analysis.retrieval import retrieve
 
 REQUIRED = 0.93
@@ -116,10 +116,9 @@ class World:
     def measure(self, sample: Sample, seed: int, names: Sequence[str]) -> list[Estimates]:
         pair = []
         for logits, fitted in zip(self.logits(sample, seed), self.temperatures[seed], strict=True):
-            forms = Answers(logits, sample.labels), Answers(logits, sample.labels, fitted)
-            metrics = [METRICS[name] for name in names]
-            found = {m.name: m.measure(forms[m.scaled]) for m in metrics if m.measure is not None}
-            if any(metric.needs_features for metric in metrics):
+            raw, scaled = Answers(logits, sample.labels), Answers(logits, sample.labels, fitted)
+            found = on_logits(names, raw, scaled)
+            if any(METRICS[name].needs_features for name in names):
                 found |= retrieve(logits, sample.labels, eps=1e-8)
             pair.append(found if sample.groups is None else in_groups(found, sample.groups))
         return pair

@@ -77,8 +77,8 @@ def test_sampled_queries_estimate_the_whole(monkeypatch):
     assert values(sampled) != values(whole)
     assert values(sampled) == approx(values(whole), abs=0.03)
     assert sampled["map_at_r"].influence.std() > whole["map_at_r"].influence.std()
-    assert "500 queries" in embeddings.sampling_note(1500, pairs=1)
-    assert embeddings.sampling_note(1500, PAIRS) is None
+    assert "500 queries" in embeddings.sampling_note(labels, pairs=1)
+    assert embeddings.sampling_note(labels, PAIRS) is None
 
 
 @given(strategies.embeddings())

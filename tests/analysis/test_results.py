@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+import warnings
 import weakref
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,11 +9,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from pytest import approx
 from sklearn.metrics import roc_auc_score
 
 from headtohead.analysis import runs
 from headtohead.analysis.metrics import DECIDING, METRICS, deciding_metric
+from headtohead.analysis.records import ArmRecord, Evidence, ExtraInfo, Outputs, SeedRecord
 from headtohead.analysis.results import analyse, judge
 from headtohead.analysis.verdict import verdict_of
 from headtohead.errors import InputError
@@ -114,6 +118,12 @@ def test_one_seed_gives_an_interval_and_no_verdict():
     assert found["comparisons"][0]["interval"][0] > 0
     assert found["comparisons"][0]["verdict"] == "inconclusive"
     assert said(found, "one seed")
+
+
+def test_an_interval_on_a_rate_stays_within_what_is_possible():
+    erratic = right_on(100, 1) + right_on(900, 1)
+    found = judge(evidence_of(LABELS, a=right_on(800, 2), b=erratic))
+    assert found["comparisons"][0]["interval"] == [-1, 1]
 
 
 def test_unmatched_arms_get_no_verdict():
@@ -324,3 +334,37 @@ def test_analysis_imports_no_heavy_library():
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=ROOT)
     assert done.stdout == "[]\n", done.stderr
+
+
+@settings(max_examples=120)
+@given(
+    st.integers(1, 12),
+    st.integers(2, 7),
+    st.integers(1, 4),
+    st.sampled_from([0, 1e-20, 1, 1e15]),
+    st.sampled_from(DECIDING),
+    st.integers(0, 999),
+)
+def test_degenerate_arrays_give_strict_json_and_no_numerical_warning(
+    size, classes, dimension, scale, metric, draw
+):
+    random = np.random.default_rng(draw)
+    labels = random.integers(classes, size=size)
+    groups = random.integers(3, size=size) if draw % 2 else None
+
+    def run(seed):
+        features = scale * random.integers(-1, 2, (size, dimension)).astype(np.float32)
+        weights = random.integers(-1, 2, (classes, dimension)).astype(np.float32)
+        test = Outputs(features @ weights.T, labels, groups=groups, features=features)
+        unseen = replace(test, labels=labels - 1)
+        return SeedRecord(seed, test, None, {"unseen": unseen}, weights)
+
+    arms = [ArmRecord(name, [run(seed) for seed in range(2)]) for name in "ab"]
+    counts, extras = random.integers(200, size=classes), [ExtraInfo("unseen", "unseen")]
+    with warnings.catch_warnings(action="error"):
+        found = analyse(Evidence(arms, list("abcdefg")[:classes], metric, None, counts, extras))
+    json.dumps(found, allow_nan=False)
+    assert found["comparisons"][0]["verdict"] in ("better", "worse", "equivalent", "inconclusive")
+    for entry in (*found["comparisons"], *found["secondary"]):
+        low, high = entry["interval"] or (0, 0)
+        assert low <= high

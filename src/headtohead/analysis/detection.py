@@ -1,6 +1,7 @@
 """How well one score tells two kinds of example apart."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -48,7 +49,7 @@ def logit_scores(answers: Answers) -> dict[str, np.ndarray]:
     return {"probability": confidence, "logit": top, "energy": top - np.log(confidence)}
 
 
-def detect_unseen(known: dict[str, np.ndarray], unseen: dict[str, np.ndarray]) -> Estimates:
+def detect_unseen(known: Mapping[str, np.ndarray], unseen: Mapping[str, np.ndarray]) -> Estimates:
     """By each score that both sets have. Influences list the known examples first."""
     found = {}
     for name in (name for name in SCORES if name in known and name in unseen):

@@ -11,6 +11,7 @@ FALSE_ACCEPT_RATE = 0.01
 PAIRED_EXAMPLES = 2_000
 SAME_CLASS_PAIRS = 50_000
 CLUSTERED_EXAMPLES = 10_000
+SETTLED = 0.003  # k-means stops once a smaller share of examples changes cluster
 WAYS = 5
 EPISODES = 600
 
@@ -33,16 +34,16 @@ def embedding_quality(
     }
 
 
-def sampling_note(size: int, pairs: int) -> str | None:
-    """What `embedding_quality` samples in a set of this size."""
-    queries = query_limit(size, pairs)
+def sampling_note(labels: np.ndarray, pairs: int) -> str | None:
+    """What `embedding_quality` samples in a set with these labels."""
+    queries = query_limit(labels, pairs)
     parts = {
         f"retrieval asks {queries:,} queries of the whole gallery": queries,
         f"verification uses the different-class pairs of {PAIRED_EXAMPLES:,} examples and up to "
         f"{SAME_CLASS_PAIRS:,} same-class pairs": PAIRED_EXAMPLES,
         f"k-means clusters {CLUSTERED_EXAMPLES:,} examples": CLUSTERED_EXAMPLES,
     }
-    return "; ".join(part for part, limit in parts.items() if size > limit) or None
+    return "; ".join(part for part, limit in parts.items() if len(labels) > limit) or None
 
 
 def verification(
@@ -124,9 +125,9 @@ def k_means(units: np.ndarray, k: int, rounds: int = 30) -> np.ndarray:
         half_squares = (centres**2).sum(axis=1) / 2
         blocks = row_blocks(len(points), k, cells=2**20)
         nearest = np.concatenate([(points[b] @ centres.T - half_squares).argmax(1) for b in blocks])
-        if np.array_equal(nearest, assigned):
+        moved, assigned = np.mean(nearest != assigned), nearest
+        if moved < SETTLED:
             break
-        assigned = nearest
         order = np.argsort(assigned, kind="stable")
         used, starts = np.unique(assigned[order], return_index=True)
         for centre, members in zip(used, np.split(order, starts[1:]), strict=True):

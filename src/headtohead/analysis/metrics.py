@@ -1,11 +1,11 @@
 """The registry of metrics. A new metric on logits is one function and one line here."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from headtohead.analysis import calibration, detection, retrieval, task
 from headtohead.analysis.answers import Answers
-from headtohead.analysis.estimate import Estimate
+from headtohead.analysis.estimate import Estimate, Estimates
 from headtohead.analysis.records import ArmRecord, Outputs
 from headtohead.analysis.vectors import all_finite
 from headtohead.errors import InputError, unknown
@@ -122,6 +122,16 @@ _OTHERS = [
 ]
 METRICS = {metric.name: metric for metric in (*_BY_LABEL, *_BY_PROBABILITY, *_SCALED, *_OTHERS)}
 DECIDING = tuple(name for name, metric in METRICS.items() if metric.decides)
+
+
+def on_logits(names: Iterable[str], raw: Answers, scaled: Answers | None) -> Estimates:
+    """Those of the named metrics that need only logits and labels."""
+    found = {}
+    for metric in (METRICS[name] for name in names):
+        answers = scaled if metric.scaled else raw
+        if metric.measure is not None and answers is not None:
+            found[metric.name] = metric.measure(answers)
+    return found
 
 
 def deciding_metric(name: str) -> Metric:

@@ -8,9 +8,10 @@ from headtohead.analysis.estimate import UNDEFINED, Estimate, Estimates, jackkni
 from headtohead.analysis.vectors import directions, row_blocks, sample_rows
 
 NAMES = ("recall_at_1", "r_precision", "map_at_r")
-# Beyond this many query-gallery pairs the queries are sampled. The gallery always stays whole.
-PAIRS = 25_000_000
-DECIDING_PAIRS = 2_500_000_000
+# Beyond the work of this many query-gallery pairs, queries are sampled. The gallery stays whole.
+PAIRS = 140_000_000  # 10,000 examples of 100 classes, in about a second
+DECIDING_PAIRS = 5_000_000_000
+PAIRS_A_RANK = 40  # scoring one rank costs as much as this many pairs
 FEWEST_QUERIES = 2_000
 
 
@@ -23,8 +24,10 @@ class Scores:
     without_far_classmate: np.ndarray  # [Q]: without a classmate that lies beyond them
 
 
-def query_limit(size: int, pairs: int = PAIRS) -> int:
-    return max(FEWEST_QUERIES, pairs // max(size, 1))
+def query_limit(labels: np.ndarray, pairs: int = PAIRS) -> int:
+    sizes = np.unique(labels[labels >= 0], return_counts=True)[1]
+    ranks = int(sizes @ sizes) // len(labels)
+    return max(FEWEST_QUERIES, pairs // (len(labels) + PAIRS_A_RANK * ranks))
 
 
 def retrieve(features: np.ndarray, labels: np.ndarray, eps: float, pairs: int = PAIRS) -> Estimates:
@@ -42,7 +45,7 @@ def retrieve(features: np.ndarray, labels: np.ndarray, eps: float, pairs: int = 
         "queries_without_direction": Estimate(lost),
         "queries_without_classmate": Estimate(int((usable & (classmates == 0)).sum())),
     }
-    candidates = sample_rows(np.arange(len(labels)), query_limit(len(labels), pairs))
+    candidates = sample_rows(np.arange(len(labels)), query_limit(labels, pairs))
     queries = candidates[classmates[candidates] > 0]
     if not len(queries):
         return dict.fromkeys(NAMES, UNDEFINED) | counts

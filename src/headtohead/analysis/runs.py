@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from headtohead.analysis import calibration, geometry, norms, task
+from headtohead.analysis import calibration, extras, geometry, norms, task
 from headtohead.analysis.answers import Answers
-from headtohead.analysis.detection import auroc, detect_unseen, logit_scores
-from headtohead.analysis.embeddings import embedding_quality, given_episodes, sampling_note
+from headtohead.analysis.detection import auroc
+from headtohead.analysis.embeddings import embedding_quality, sampling_note
 from headtohead.analysis.estimate import (
     UNDEFINED,
     Estimate,
@@ -17,7 +17,7 @@ from headtohead.analysis.estimate import (
     in_groups,
     mean_of,
 )
-from headtohead.analysis.metrics import METRICS, Metric
+from headtohead.analysis.metrics import METRICS, Metric, on_logits
 from headtohead.analysis.records import ArmRecord, Evidence, Outputs, SeedRecord
 from headtohead.analysis.retrieval import DECIDING_PAIRS, PAIRS, retrieve
 from headtohead.analysis.vectors import all_finite, digest_of, has_direction, norms_of, sample_rows
@@ -25,10 +25,6 @@ from headtohead.errors import InputError
 
 RISK_POINTS = 100
 PLANE_POINTS = 1500
-UNDER_SHIFT = (
-    *("accuracy", "balanced_accuracy", "nll", "brier", "ece", "ece_floor"),
-    *("nll_scaled", "brier_scaled", "ece_scaled"),
-)
 
 
 @dataclass
@@ -70,7 +66,7 @@ class Measurer:
         if self.metric.measure is not None:
             raw = Answers(test.logits, test.labels)
             scaled = self._scale(run, raw, record.val) if self.metric.scaled else None
-            run.estimates = _on_logits([self.metric.name], raw, scaled)
+            run.estimates = on_logits([self.metric.name], raw, scaled)
         elif test.features is not None:
             run.estimates = retrieve(test.features, test.labels, arm.eps, DECIDING_PAIRS)
         run.estimates = in_groups(run.estimates, run.groups)
@@ -92,14 +88,10 @@ class Measurer:
         self._norms(run, arm, record, test, raw)
         top_cosine = self._angles(run, arm, record, test)
         self._collapse(run, record, test, raw)
-        if test.features is not None:
-            pairs = DECIDING_PAIRS if self.metric.needs_features else PAIRS
-            run.features_digest = digest_of(test.features, test.labels)
-            run.estimates |= self._quality(
-                "the test set", test, arm.eps, pairs, run.features_digest
-            )
-        run.estimates = in_groups(run.estimates, run.groups)
-        self._extras(run, arm, record, raw, top_cosine)
+        pairs = DECIDING_PAIRS if self.metric.needs_features else PAIRS
+        quality, run.features_digest = self._quality("the test set", test, arm.eps, pairs)
+        run.estimates = in_groups(run.estimates, run.groups) | quality
+        self._extras(run, arm, record, extras.familiarity(raw, run.norms, top_cosine, arm.eps))
         return run
 
     def _start(self, record: SeedRecord) -> Run:
@@ -137,7 +129,7 @@ class Measurer:
 
     def _task(self, run: Run, raw: Answers, scaled: Answers | None) -> None:
         run.predicted = raw.predicted
-        run.estimates |= _on_logits(list(METRICS), raw, scaled)
+        run.estimates |= on_logits(list(METRICS), raw, scaled)
         if raw.class_count <= task.TOP and self.metric.name != "top5_accuracy":
             run.estimates["top5_accuracy"] = UNDEFINED  # always 1, so it says nothing
         if self.evidence.train_counts is not None:
@@ -171,8 +163,9 @@ class Measurer:
         bias = _linear_bias(arm, record, test)
         if bias is not None:
             held_out = None if record.val is None else norms.feature_norms(record.val)
-            usable = held_out is not None and len(held_out) and all_finite(held_out)
-            length = float(np.median(held_out if held_out is not None and usable else run.norms))
+            if held_out is None or not len(held_out) or not all_finite(held_out):
+                held_out = run.norms
+            length = float(np.median(held_out))
             run.estimates |= norms.cost_of_normalising(raw, run.norms, bias, length, arm.eps)
 
     def _angles(
@@ -215,25 +208,21 @@ class Measurer:
             run.estimates["nc4"] = Estimate(nc4.value) if record.class_means is None else nc4
 
     def _quality(
-        self, where: str, outputs: Outputs, eps: float, pairs: int, digest: str
-    ) -> Estimates:
-        """Measured once for each distinct set of features, so once for a fixed encoder."""
-        assert outputs.features is not None
+        self, where: str, outputs: Outputs, eps: float, pairs: int
+    ) -> tuple[Estimates, str | None]:
+        """Embedding quality and the features' digest. A fixed encoder's is measured only once."""
+        if outputs.features is None:
+            return {}, None
+        digest = digest_of(outputs.features, outputs.labels)
         key = (digest, eps, pairs)
         if key not in self._embeddings:
             self._embeddings[key] = embedding_quality(outputs.features, outputs.labels, eps, pairs)
-        sampled = sampling_note(len(outputs.labels), pairs)
-        if sampled and self._embeddings[key]:
+        if self._embeddings[key] and (sampled := sampling_note(outputs.labels, pairs)):
             self.notes[f"On {where}, seeded samples shared by all arms stand in: {sampled}."] = None
-        return self._embeddings[key]
+        return in_groups(self._embeddings[key], group_codes(outputs.groups)), digest
 
     def _extras(
-        self,
-        run: Run,
-        arm: ArmRecord,
-        record: SeedRecord,
-        raw: Answers,
-        top_cosine: np.ndarray | None,
+        self, run: Run, arm: ArmRecord, record: SeedRecord, known: Mapping[str, np.ndarray]
     ) -> None:
         for info in self.evidence.extras:
             outputs = record.extras.get(info.name)
@@ -242,46 +231,15 @@ class Measurer:
             run.extra_sizes[info.name] = len(outputs.labels)
             if not all_finite(outputs.logits):
                 self.notes[f"A run of {arm.name} has non-finite logits on {info.name}."] = None
-            elif info.kind == "unseen":
-                known = _familiarity(raw, run.norms, top_cosine, arm.eps)
-                run.extras[info.name] = self._unseen(run, arm, record, info.name, outputs, known)
+                continue
+            if info.kind == "unseen":
+                found = extras.unseen(outputs, known, run.groups, record.weights, arm.eps)
+                found |= self._quality(info.name, outputs, arm.eps, PAIRS)[0]
             elif info.kind == "episodes":
-                run.extras[info.name] = _episodes(outputs, arm.eps)
+                found = extras.episodes(outputs, arm.eps)
             else:
-                run.extras[info.name] = _shifted(outputs, run.estimates.get("temperature"))
-
-    def _unseen(
-        self,
-        run: Run,
-        arm: ArmRecord,
-        record: SeedRecord,
-        name: str,
-        outputs: Outputs,
-        known: dict[str, np.ndarray],
-    ) -> Estimates:
-        answers = Answers(outputs.logits, np.zeros(len(outputs.labels), dtype=np.int64))
-        top_cosine, groups = None, group_codes(outputs.groups)
-        if outputs.features is not None and record.weights is not None:
-            angles = geometry.example_angles(
-                outputs.features, answers.labels, record.weights, arm.eps
-            )
-            top_cosine = angles.top_cosine
-        unseen = _familiarity(answers, norms.feature_norms(outputs), top_cosine, arm.eps)
-        both = _joined((run.groups, len(known["logit"])), (groups, len(outputs.labels)))
-        found = in_groups(detect_unseen(known, unseen), both)
-        if outputs.features is not None:
-            digest = digest_of(outputs.features, outputs.labels)
-            found |= in_groups(self._quality(name, outputs, arm.eps, PAIRS, digest), groups)
-        return found
-
-
-def _on_logits(names: Sequence[str], raw: Answers, scaled: Answers | None) -> Estimates:
-    found = {}
-    for metric in (METRICS[name] for name in names):
-        answers = scaled if metric.scaled else raw
-        if metric.measure is not None and answers is not None:
-            found[metric.name] = metric.measure(answers)
-    return found
+                found = extras.shifted(outputs, run.estimates.get("temperature", UNDEFINED).value)
+            run.extras[info.name] = found
 
 
 def _linear_bias(arm: ArmRecord, record: SeedRecord, test: Outputs) -> np.ndarray | None:
@@ -291,37 +249,3 @@ def _linear_bias(arm: ArmRecord, record: SeedRecord, test: Outputs) -> np.ndarra
     if arm.plain_linear is None and record.weights is not None:
         return norms.linear_bias(test, record.weights)
     return None
-
-
-def _shifted(outputs: Outputs, temperature: Estimate | None) -> Estimates:
-    raw, scaled = Answers(outputs.logits, outputs.labels), None
-    if temperature is not None and temperature.value is not None:
-        scaled = Answers(outputs.logits, outputs.labels, temperature.value)
-    return in_groups(_on_logits(UNDER_SHIFT, raw, scaled), group_codes(outputs.groups))
-
-
-def _episodes(outputs: Outputs, eps: float) -> Estimates:
-    episodes = group_codes(outputs.groups)
-    if outputs.features is None or outputs.support is None or episodes is None:
-        return {}
-    found = given_episodes(outputs.features, outputs.labels, episodes, outputs.support, eps)
-    return in_groups({"episode_accuracy": found}, episodes)
-
-
-def _familiarity(
-    answers: Answers, lengths: np.ndarray | None, top_cosine: np.ndarray | None, eps: float
-) -> dict[str, np.ndarray]:
-    scores = logit_scores(answers)
-    if top_cosine is not None:
-        scores["cosine"] = top_cosine
-    if lengths is not None and norms.common_norm(lengths, eps) is None:
-        scores["norm"] = lengths
-    return scores
-
-
-def _joined(*sets: tuple[np.ndarray | None, int]) -> np.ndarray | None:
-    """Group codes for two sets laid end to end. An example with no group is its own."""
-    if all(codes is None for codes, _ in sets):
-        return None
-    first, second = (np.arange(size) if codes is None else codes for codes, size in sets)
-    return np.concatenate([first, second + first.max() + 1])

@@ -6,7 +6,7 @@ from typing import Any
 
 from headtohead.analysis.estimate import UNDEFINED, Estimate, Estimates
 from headtohead.analysis.interval import LEVEL, Difference, difference
-from headtohead.analysis.metrics import Metric
+from headtohead.analysis.metrics import METRICS, Metric
 from headtohead.analysis.phrases import amount, counted, in_prose, listed, with_interval
 from headtohead.analysis.records import Evidence
 from headtohead.analysis.runs import Run
@@ -41,12 +41,15 @@ def column(by_seed: Sequence[Estimates], name: str) -> list[Estimate]:
 
 
 def as_entry(arm: str, baseline: str, metric: str, found: Difference) -> dict[str, Any]:
+    interval = found.interval
+    if interval is not None and METRICS[metric].unit == "rate":  # two erratic seeds can pass ±1
+        interval = (max(interval[0], -1.0), min(interval[1], 1.0))
     return {
         "arm": arm,
         "baseline": baseline,
         "metric": metric,
         "difference": found.mean,
-        "interval": found.interval,
+        "interval": interval,
         "per_seed": found.per_seed,
     }
 

@@ -259,3 +259,18 @@ def test_text_and_numbers_survive_any_separator(tmp_path_factory, rows, separato
     table = read_table(path, DataSpec(decimal="point"))
     found = zip(table.text("label"), table.numbers(["x"], np.float64)[:, 0], strict=True)
     assert list(found) == rows
+
+
+def test_many_columns_keep_their_order(tmp_path):
+    values = np.arange(300, dtype=np.float32).reshape(3, 100)
+    pd.DataFrame(values).add_prefix("f").to_parquet(tmp_path / "a.parquet")
+    table = read_table(tmp_path / "a.parquet")
+    assert np.array_equal(table.numbers(table.names), values)
+
+
+def test_lists_past_the_limit_and_an_empty_parquet_file(tmp_path):
+    table = pa.table({"label": ["a"], "embedding": [np.zeros(300_000, np.float32)]})
+    pq.write_table(table, tmp_path / "long.parquet")
+    pq.write_table(table[:0], tmp_path / "empty.parquet")
+    assert "limit is 262,144" in refusal(tmp_path / "long.parquet")
+    assert "no rows" in refusal(tmp_path / "empty.parquet")

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from headtohead.data.limits import check_dimensions
-from headtohead.data.npz import array_shapes, read_npz
+from headtohead.data.npz import array_shapes, as_text, read_npz
 from headtohead.data.pool import Needs, Pool, number_splits
 from headtohead.data.problems import Problems, counted, quoted
 from headtohead.data.rows import MULTI_LABEL, check_names, check_vectors
@@ -34,7 +34,7 @@ def read_archive(path: Path, spec: DataSpec, needs: Needs) -> Pool:
         raise InputError(f"The features in {path} are {features.dtype}. Save them as real numbers.")
     problems, rows = Problems(f"{path} (rows count from 0)"), np.arange(count)
     labels = _labels(arrays, problems) if "labels" in arrays else np.full(count, "")
-    text = {role: _text(arrays[role]) for role in ("split", "groups", "ids") if role in arrays}
+    text = {role: as_text(arrays[role]) for role in ("split", "groups", "ids") if role in arrays}
     if needs.finite:
         check_vectors(features, rows, problems)
     pool = Pool(
@@ -43,7 +43,7 @@ def read_archive(path: Path, spec: DataSpec, needs: Needs) -> Pool:
         labels,
         number_splits(text["split"], rows, needs, problems) if "split" in text else None,
         text.get("groups"),
-        class_order=tuple(_text(arrays["classes"]).tolist()) if "classes" in arrays else (),
+        class_order=tuple(as_text(arrays["classes"]).tolist()) if "classes" in arrays else (),
         notes=[f"Read {counted(count, 'vector')} of {dimensions:,} dimensions from {path.name}."],
     )
     check_names(pool, rows, needs, problems)
@@ -110,20 +110,10 @@ def _labels(arrays: dict[str, np.ndarray], problems: Problems) -> np.ndarray:
         problems.refuse()
         labels = labels.argmax(axis=1)
     if "classes" not in arrays or labels.dtype.kind not in "iu":
-        return _text(labels)
-    classes, labels = _text(arrays["classes"]), labels.ravel()
+        return as_text(labels)
+    classes, labels = as_text(arrays["classes"]), labels.ravel()
     outside = np.flatnonzero((labels < 0) | (labels >= len(classes)))
     fix = f"Beside an array of classes, labels must run from 0 to {len(classes) - 1}."
     problems.add_rows("A label that names no class", outside, fix)
     problems.refuse()
     return classes[labels]
-
-
-def _text(values: np.ndarray) -> np.ndarray:
-    values = values.ravel()
-    if values.dtype.kind == "S":
-        return np.char.decode(values, "utf-8", "backslashreplace")
-    if values.dtype.kind == "f":
-        return np.array(["" if v != v else str(v).removesuffix(".0") for v in values], str)
-    # By way of a list, since NumPy would give every whole number room for 21 characters.
-    return values if values.dtype.kind == "U" else np.array([*map(str, values.tolist())], str)

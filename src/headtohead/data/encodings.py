@@ -17,7 +17,7 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
     (codecs.BOM_UTF8, "utf-8-sig"),
 )
-FIX = "Save it as UTF-8, or name its encoding, as in dataset.encoding=cp1251."
+FIX = "Save it as UTF-8 or, to train on it, name its encoding, as in dataset.encoding=cp1251."
 
 
 def open_bytes(path: Path) -> IO[bytes]:

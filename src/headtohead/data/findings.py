@@ -61,7 +61,8 @@ def _lookalike_classes(dataset: Dataset) -> None:
         spellings[unicodedata.normalize("NFKC", name).casefold().strip().rstrip(".")].append(name)
     if alike := [" and ".join(map(repr, names)) for names in spellings.values() if len(names) > 1]:
         dataset.warnings.append(
-            f"These are separate classes, but differ only in case, spaces or a full stop: {listing(alike)}."
+            "These are separate classes, but differ only in case, spaces or a full stop: "
+            f"{listing(alike)}."
         )
 
 

@@ -149,7 +149,7 @@ def _nesting_warnings(tree: Tree, class_of: dict[Place, str]) -> list[str]:
     if len(set(map(len, tree.images))) > 1:
         deepest = "/".join(max(tree.images, key=len))
         return [
-            f"The images lie at different depths, so those in {deepest!r} count as the class above. "
+            f"The images lie at different depths, so {deepest!r} counts as the class above it. "
             "Confirm that with dataset.class_depth=1, or make subfolders classes with 2."
         ]
     return []

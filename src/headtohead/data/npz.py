@@ -45,6 +45,17 @@ def array_shapes(path: str | os.PathLike[str]) -> dict[str, tuple[int, ...]]:
         return shapes
 
 
+def as_text(values: np.ndarray) -> np.ndarray:
+    """Labels or ids of any type as a flat array of text, with 3.0 as "3" and NaN as ""."""
+    values = values.ravel()
+    if values.dtype.kind == "S":
+        return np.char.decode(values, "utf-8", "backslashreplace")
+    if values.dtype.kind == "f":
+        return np.array(["" if v != v else str(v).removesuffix(".0") for v in values], str)
+    # By way of a list, since NumPy would give every whole number room for 21 characters.
+    return values if values.dtype.kind == "U" else np.array([*map(str, values.tolist())], str)
+
+
 @contextmanager
 def _opened(path: str | os.PathLike[str]) -> Iterator[zipfile.ZipFile]:
     file = existing(path)

@@ -1,5 +1,6 @@
 """A table's columns as text or numbers, whichever format held them."""
 
+import functools
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -12,11 +13,12 @@ import pyarrow.compute as pc
 
 from headtohead.data import numerals
 from headtohead.data.limits import MAX_NAME_LENGTH, check_dimensions, check_memory
-from headtohead.data.problems import Problems, listing, quoted
+from headtohead.data.problems import SHOWN, Problems, listing
 from headtohead.data.text_tables import plain_name
 from headtohead.errors import InputError
 
 SAMPLE_ROWS = 200
+_COLUMNS_AT_ONCE = 32  # an open Parquet column holds a few megabytes of pages
 Fault = tuple[int, str, object]  # row, column, cell
 
 
@@ -35,9 +37,10 @@ class Table:
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
-    def __post_init__(self) -> None:
+    @functools.cached_property
+    def _spellings(self) -> dict[str, str]:
         plain = {plain_name(name): name for name in reversed(self.types)}
-        object.__setattr__(self, "_spellings", plain | {name: name for name in self.types})
+        return plain | {name: name for name in self.types}
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -48,7 +51,7 @@ class Table:
 
     def find(self, *names: str) -> str | None:
         """The first of `names` that is a column, in any case and spacing, as the file spells it."""
-        spellings = self.__dict__["_spellings"]
+        spellings = self._spellings
         found = (spellings.get(name) or spellings.get(plain_name(name)) for name in names)
         return next(filter(None, found), None)
 
@@ -122,22 +125,31 @@ class Table:
     def _blocks(self, names: Sequence[str]) -> Iterator[tuple[slice, list[pa.Array]]]:
         start = 0
         for columns in self.read(names):
-            yield slice(start, start := start + len(columns[0])), columns
+            end = start + len(columns[0])
+            yield slice(start, end), columns
+            start = end
 
     def _fill_columns(self, names: Sequence[str], values: np.ndarray, _: Problems) -> list[Fault]:
         written = [name for name in names if _is_text(self.types[name])]
         mark = self._decimal_mark(written) if written else "point"
         faults: list[Fault] = []
-        for span, columns in self._blocks(names):
-            block = np.empty(values[span].shape[::-1], values.dtype)
-            for place, (name, cells) in enumerate(zip(names, columns, strict=True)):
-                if _is_number(cells.type) or pa.types.is_boolean(cells.type):
-                    block[place] = _to_numpy(cells)
-                    continue
-                block[place], faulty = numerals.parse_numbers(self._as_text(name, cells), mark)
-                faults += [(self.rows[span][row], name, cells[row].as_py()) for row in faulty]
-            values[span] = block.T
+        for first in range(0, len(names), _COLUMNS_AT_ONCE):
+            some = slice(first, first + _COLUMNS_AT_ONCE)
+            for span, columns in self._blocks(names[some]):
+                block = []
+                for name, cells in zip(names[some], columns, strict=True):
+                    numbers, faulty = self._as_numbers(name, cells, mark)
+                    faults += [(self.rows[span][row], name, cells[row].as_py()) for row in faulty]
+                    block.append(numbers)
+                values[span, some] = np.array(block, values.dtype).T
         return faults
+
+    def _as_numbers(
+        self, name: str, cells: pa.Array, mark: numerals.DecimalMark
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if _is_number(cells.type) or pa.types.is_boolean(cells.type):
+            return _to_numpy(cells), np.empty(0, int)
+        return numerals.parse_numbers(self._as_text(name, cells), mark)
 
     def _decimal_mark(self, names: list[str]) -> numerals.DecimalMark:
         cells = (
@@ -149,7 +161,8 @@ class Table:
         if mark is None:
             raise InputError(
                 f"The numbers in {self.path} are written like 1,234 or 1.234, which could mean "
-                "decimals or thousands. Name the decimal mark: dataset.decimal=comma, or dataset.decimal=point."
+                "decimals or thousands. Save it with commas between cells and plain numbers such "
+                "as 1234.5; or, to train on it, add dataset.decimal=comma or dataset.decimal=point."
             )
         if mark == "comma":
             self.notes.append("Read commas in numbers as decimal marks.")
@@ -195,19 +208,11 @@ class Table:
 
 def _report(faults: list[Fault], problems: Problems) -> None:
     faults.sort(key=lambda fault: fault[0])
-    cells = listing(
-        [f"{str(cell)[:40]!r} (row {row}, column {name!r})" for row, name, cell in faults], 10
-    )
-    shortened = any("..." in str(cell) for _, _, cell in faults)
-    columns = quoted(dict.fromkeys(name for _, name, _ in faults), 3)
-    problems.add(
-        f"Not a plain number: {cells}. "
-        + (
-            "The vectors were shortened when they were printed: save them as Parquet or .npz."
-            if shortened
-            else f"Correct those cells, or leave {columns} out with dataset.ignore_columns=[NAME]."
-        )
-    )
+    cells = [f"{str(cell)[:40]!r} (row {row}, column {name!r})" for row, name, cell in faults]
+    fix = "Correct those cells, or remove the column (for training: dataset.ignore_columns=[NAME])."
+    if any("..." in str(cell) for _, _, cell in faults):
+        fix = "The vectors were shortened when they were printed: save them as Parquet or .npz."
+    problems.add(f"Not a plain number: {listing(cells, SHOWN)}. {fix}")
 
 
 def _mostly(test: Callable[[str], bool], cells: list[str]) -> bool:

@@ -71,13 +71,15 @@ def _read_parquet(path: Path) -> Table:
     stored = dict(zip(_unique_names(schemas[0].names, path), schemas[0], strict=True))
     types = {name: _plain(pa.nulls(0, column.type)).type for name, column in stored.items()}
 
+    step = _rows_at_once(pq.read_metadata(parts[0]))
+
     def read(names: Sequence[str]) -> Iterator[list[pa.Array]]:
         columns = [stored[name].name for name in names]
         try:
             for part in parts:
                 # Unbuffered, the reader would first take in a whole row group.
                 with pq.ParquetFile(part, pre_buffer=False, buffer_size=2**16) as file:
-                    for batch in file.iter_batches(4096, columns=columns, use_threads=False):
+                    for batch in file.iter_batches(step, columns=columns, use_threads=False):
                         yield [_plain(batch.column(column)) for column in columns]
         except (OSError, pa.ArrowException) as error:
             raise unreadable(path, error) from None
@@ -93,6 +95,15 @@ def _read_parquet(path: Path) -> Table:
         lists=frozenset(name for name, kind in types.items() if hasattr(kind, "value_field")),
         indexes=frozenset(name for name in indexes if isinstance(name, str)),
     )
+
+
+def _rows_at_once(metadata: pq.FileMetaData) -> int:
+    """About a million values of the longest lists, so that overlong ones are caught early."""
+    if not metadata.num_rows:
+        return 1
+    group = next(g for g in map(metadata.row_group, range(metadata.num_row_groups)) if g.num_rows)
+    longest = max(group.column(place).num_values for place in range(group.num_columns))
+    return max(1, min(2**13, 2**20 * group.num_rows // max(longest, 1)))
 
 
 def _plain(cells: pa.Array) -> pa.Array:

@@ -112,9 +112,9 @@ def _without_counters(
     unique = [place for place in strays if _distinct_whole_numbers(vectors[:, place])]
     counters = [place for place in unique if np.ptp(vectors[:, place]) == len(vectors) - 1]
     doubtful = strays if len(strays) * 4 <= len(names) else unique
-    if doubtful := [names[place] for place in doubtful if place not in counters]:
+    if suspects := [names[place] for place in doubtful if place not in counters]:
         pool.warnings.append(
-            f"Used {quoted(doubtful)} among the features. If that is an id or other metadata, "
+            f"Used {quoted(suspects)} among the features. If that is an id or other metadata, "
             "leave it out with dataset.ignore_columns=[NAME]."
         )
     if not counters or len(counters) == len(names):

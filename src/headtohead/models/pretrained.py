@@ -4,8 +4,10 @@ import copy
 import functools
 import hashlib
 import pickle
+import re
 from dataclasses import dataclass
 from difflib import get_close_matches
+from http.client import HTTPException
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +20,15 @@ from headtohead.errors import InputError
 from headtohead.spec.model import EncoderSpec
 from headtohead.spec.preprocessing import Preprocessing
 
+State = dict[str, Tensor]
 _CLASSIFIERS = ("fc", "classifier", "heads", "head")
+# The prefixes of DataParallel and torch.compile; then torchvision's published DenseNet and ViT files.
+_RENAMED = (
+    (r"^(module\.|_orig_mod\.)+", ""),
+    (r"(denselayer\d+\.(?:norm|conv))\.([12])\.", r"\1\2."),
+    (r"\.mlp\.linear_1\.", ".mlp.0."),
+    (r"\.mlp\.linear_2\.", ".mlp.3."),
+)
 
 
 @dataclass(frozen=True)
@@ -36,6 +46,7 @@ def load_backbone(spec: EncoderSpec) -> Backbone:
     file = Path(spec.weights).expanduser() if spec.weights else None
     if file and not file.is_file():
         raise InputError(f"encoder.weights names {file}, which is no file.")
+    file = file and file.resolve()
     version = (file.stat().st_mtime_ns, file.stat().st_size) if file else None
     backbone = _load(spec.kind, spec.name, spec.image_size, file, version)
     if spec.weights_hash not in (None, backbone.weights_hash):
@@ -61,19 +72,21 @@ def _load(
     with torch.random.fork_rng(devices=[]):
         module, preprocessing = _LIBRARIES[kind](name, size, file is None)
     if file:
-        _load_weights(module, file, name)
+        _fill(module, _read_weights(file), name, str(file))
     module.eval().requires_grad_(False)
     try:
-        width = module(torch.zeros(1, *preprocessing.shape)).shape[1]
-    except (RuntimeError, AssertionError) as error:
+        probe = module(torch.zeros(1, *preprocessing.shape))
+    except (RuntimeError, AssertionError, ValueError) as error:
         raise InputError(
-            f"{name} does not take images of {preprocessing.shape[-1]} pixels: {error} "
-            "Change encoder.image_size, or leave it out."
+            f"{name} does not take images of {preprocessing.shape[-1]} pixels "
+            f"({_reason(error)}). Change encoder.image_size, or leave it out."
         ) from error
+    if not probe.isfinite().all():
+        raise InputError(f"{name} gives NaN or infinity with these weights. Use other weights.")
     hasher = hashlib.sha256()
     for key, tensor in sorted(module.state_dict().items()):
         hasher.update(key.encode() + tensor.numpy().tobytes())
-    return Backbone(module, preprocessing, width, hasher.hexdigest()[:16])
+    return Backbone(module, preprocessing, probe.shape[1], hasher.hexdigest()[:16])
 
 
 def _torchvision(name: str, size: int | None, download: bool) -> tuple[nn.Module, Preprocessing]:
@@ -95,7 +108,7 @@ def _torchvision(name: str, size: int | None, download: bool) -> tuple[nn.Module
     if download:
         try:
             state = weights.get_state_dict(progress=True, check_hash=True, weights_only=True)
-        except (OSError, RuntimeError, pickle.UnpicklingError) as error:
+        except (OSError, RuntimeError, EOFError, HTTPException, pickle.UnpicklingError) as error:
             raise _failed_download(name, error) from error
         _fill(module, state, name, "the download")
     side = size or transform.crop_size[0]
@@ -126,13 +139,18 @@ def _timm(name: str, size: int | None, download: bool) -> tuple[nn.Module, Prepr
         published = timm.models.get_pretrained_cfg(name)
     except RuntimeError as error:
         raise _unknown_model("timm", name, timm.list_pretrained()) from error
+    if published and (published.crop_mode == "border" or len(set(published.input_size[1:])) > 1):
+        raise InputError(
+            f"{name} expects padded or oblong images, and only squares are prepared here. Choose "
+            "another model, or encode the images yourself and give the vectors as data=."
+        )
     # A transformer's position embeddings are resampled to the size that it is built for.
     sized = {"img_size": size} if size and published and published.fixed_input_size else {}
     try:
         module = timm.create_model(name, pretrained=download, num_classes=0, **sized)
     except Exception as error:  # the hub's client has errors of its own
         if not download:
-            raise
+            raise InputError(f"timm cannot build {name} ({_reason(error)}).") from error
         raise _failed_download(name, error) from error
     config = timm.data.resolve_model_data_config(module)
     side = size or config["input_size"][-1]
@@ -149,39 +167,48 @@ def _timm(name: str, size: int | None, download: bool) -> tuple[nn.Module, Prepr
 _LIBRARIES = {"torchvision": _torchvision, "timm": _timm}
 
 
-def _load_weights(module: nn.Module, file: Path, name: str) -> None:
+def _read_weights(file: Path) -> State:
     try:
-        state = load_file(file)
+        return load_file(file)
+    except OSError as error:
+        raise InputError(f"Cannot read {file}: {error}.") from error
     except SafetensorError as error:
         raise InputError(
-            f"{file} is not a safetensors file. A .pt or .pth file is a pickle, and is never "
+            f"{file} is not a whole safetensors file. A .pt or .pth file is a pickle, and is never "
             "opened. Convert one that you trust with: safetensors.torch.save_file("
             "torch.load('weights.pth', weights_only=True), 'weights.safetensors')"
         ) from error
-    _fill(module, state, name, str(file))
 
 
-def _fill(module: nn.Module, state: Any, name: str, origin: str) -> None:
+def _fill(module: nn.Module, state: State, name: str, origin: str) -> None:
     """Load every tensor that the backbone has. A classifier's in `state` are not needed."""
-    given: dict[str, Tensor] = {_key(key): tensor for key, tensor in state.items()}
+
+    def misfit(why: str) -> InputError:
+        return InputError(
+            f"The weights in {origin} do not fit {name}: {why}. Set encoder.name, and a "
+            "transformer's encoder.image_size, to what they were saved from."
+        )
+
+    given = {_present_name(key): tensor for key, tensor in state.items()}
     wanted = module.state_dict()
+    # A deeper network of the same family holds every tensor of a shallower one.
+    parts = {key.partition(".")[0] for key in wanted} - set(_CLASSIFIERS)
+    for key in sorted(given.keys() - wanted.keys()):
+        if key.partition(".")[0] in parts and key.endswith(".weight"):
+            raise misfit(f"it has no place for {key}")
     for key, tensor in wanted.items():
-        found = given.get(_key(key))
-        if found is None and key.endswith("num_batches_tracked"):
-            continue
-        if found is None or found.shape != tensor.shape:
-            raise InputError(
-                f"The weights in {origin} do not fit {name}: {key} of shape {list(tensor.shape)} "
-                "is not there. Set encoder.name to the architecture that they were saved from."
-            )
+        if key not in given and not key.endswith("num_batches_tracked"):
+            raise misfit(f"{key} is missing")
+        if (found := given.get(key, tensor)).shape != tensor.shape:
+            raise misfit(f"{key} has shape {list(found.shape)}, not {list(tensor.shape)}")
         wanted[key] = found
     module.load_state_dict(wanted)
 
 
-def _key(name: str) -> str:
-    """One spelling for a tensor's name, across wrappers and torchvision's older files."""
-    name = name.removeprefix("module.").removeprefix("_orig_mod.")
-    return name.replace("mlp.linear_1", "mlp.0").replace("mlp.linear_2", "mlp.3").replace(".", "")
+def _present_name(key: str) -> str:
+    for old, new in _RENAMED:
+        key = re.sub(old, new, key)
+    return key
 
 
 def _unknown_model(library: str, name: str, known: list[str]) -> InputError:
@@ -190,8 +217,11 @@ def _unknown_model(library: str, name: str, known: list[str]) -> InputError:
 
 
 def _failed_download(name: str, error: Exception) -> InputError:
-    reason = (str(error).splitlines() or [type(error).__name__])[0]
     return InputError(
-        f"Could not download the weights of {name} ({reason}). Fetch them on another machine, "
-        "as a safetensors file, and give it as encoder.weights=FILE."
+        f"Could not download the weights of {name} ({_reason(error)}). Fetch them on another "
+        "machine, as a safetensors file, and give it as encoder.weights=FILE."
     )
+
+
+def _reason(error: Exception) -> str:
+    return (str(error).splitlines() or [type(error).__name__])[0]

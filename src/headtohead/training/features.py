@@ -1,18 +1,19 @@
 """A frozen backbone's features: each image is encoded once, for every later study too."""
 
 import copy
-import zipfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
 import torch
+from filelock import Timeout
 
 from headtohead.data.batches import StreamedFeed
 from headtohead.data.examples import Images
 from headtohead.models.network import Standardise
 from headtohead.models.pretrained import Backbone
-from headtohead.progress import say, track
+from headtohead.progress import Advance, say, track
 from headtohead.spec.parse import plain
 from headtohead.store import files
 from headtohead.store.runs import lock_at
@@ -20,6 +21,17 @@ from headtohead.store.runs import lock_at
 _FORMAT = 1
 _SHARD = 1024  # images a file, and so the most that a kill loses
 _BATCH = 32
+
+
+@contextmanager
+def full_float32() -> Iterator[None]:
+    """By default cuDNN rounds a convolution's inputs to ten bits, which no CPU reproduces."""
+    convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
+    try:
+        yield
+    finally:
+        convolutions.fp32_precision = before
 
 
 class FeatureCache:
@@ -35,7 +47,7 @@ class FeatureCache:
         missing = self._rows_by_hash(images)
         self._read(features, missing)
         if missing:
-            with lock_at(self.folder / "lock"):
+            with self._alone():
                 self._read(features, missing)  # another process may just have encoded them
                 self._encode(images, features, missing)
         return features
@@ -46,14 +58,35 @@ class FeatureCache:
         self._read(None, missing)
         return len(missing)
 
-    def encode(self, images: Images) -> np.ndarray:
+    def encode(self, images: Images, advance: Advance = lambda _: None) -> np.ndarray:
         """Features straight from the backbone, in float32 so that an export reproduces them."""
         preprocessing = self.backbone.preprocessing
         model = torch.nn.Sequential(Standardise(preprocessing), copy.deepcopy(self.backbone.module))
         model.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         batches = StreamedFeed(images, preprocessing, self.device, self.workers).in_order(_BATCH)
-        with torch.no_grad():
-            return torch.cat([model(batch) for batch in batches]).cpu().numpy()
+        encoded = []
+        with torch.no_grad(), full_float32():
+            for batch in batches:
+                encoded.append(model(batch))
+                advance(len(batch))
+        return torch.cat(encoded).cpu().numpy()
+
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        lock = lock_at(self.folder / "lock")
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            say("Waiting for another process, which is encoding images with this backbone.")
+            lock.acquire()
+        except OSError as error:
+            raise files.cannot_write(self.folder, error) from error
+        try:
+            for leftover in self.folder.glob(".*.partial"):  # of a process that was killed
+                leftover.unlink(missing_ok=True)
+            yield
+        finally:
+            lock.release()
 
     @staticmethod
     def _rows_by_hash(images: Images) -> dict[bytes, list[int]]:
@@ -64,21 +97,26 @@ class FeatureCache:
 
     def _read(self, features: np.ndarray | None, missing: dict[bytes, list[int]]) -> None:
         for shard in sorted(self.folder.glob("*.npz")):
+            if not missing:
+                return
             try:
                 self._read_shard(shard, features, missing)
-            except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
+            except MemoryError:
+                raise
+            except Exception:  # the archive's checksums find damage, under many names
                 say(f"{shard} is damaged. Its images will be encoded again.")
                 with suppress(OSError):
                     shard.unlink()
 
-    @staticmethod
     def _read_shard(
-        shard: Path, features: np.ndarray | None, missing: dict[bytes, list[int]]
+        self, shard: Path, features: np.ndarray | None, missing: dict[bytes, list[int]]
     ) -> None:
-        with np.load(shard, allow_pickle=False) as archive:
+        with shard.open("rb") as file, np.load(file, allow_pickle=False) as archive:
             hashes = [row.tobytes() for row in archive["hashes"]]
             wanted = [index for index, key in enumerate(hashes) if key in missing]
             stored = archive["features"] if wanted and features is not None else None
+        if stored is not None and stored.shape != (len(hashes), self.backbone.width):
+            raise ValueError("The features do not match their hashes.")
         for index in wanted:
             rows = missing.pop(hashes[index])
             if features is not None and stored is not None:
@@ -94,10 +132,9 @@ class FeatureCache:
             for start in range(0, len(pending), _SHARD):
                 copies = pending[start : start + _SHARD]
                 shard = images.take(np.array([rows[0] for rows in copies]))
-                encoded = self.encode(shard)
+                encoded = self.encode(shard, advance)
                 name = files.digest(shard.digests.tobytes().hex())
                 arrays = {"hashes": shard.digests, "features": encoded}
                 files.write_arrays(self.folder / f"{name}.npz", arrays)
                 for rows, feature in zip(copies, encoded, strict=True):
                     features[rows] = feature
-                advance(len(copies))

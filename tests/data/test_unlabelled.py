@@ -63,3 +63,15 @@ def test_columns_are_matched_to_training_by_name(read):
 def test_a_table_that_would_be_misread(read, text, cause):
     with pytest.raises(InputError, match=cause):
         read(text, ["f0", "f1"])
+
+
+def test_a_broken_image_can_keep_its_row(tmp_path):
+    folder(tmp_path, ["."], 3)
+    (tmp_path / "1.png").write_bytes(b"no image")
+    (tmp_path / "a.csv").write_text("path\n0.png\n1.png\n2.png\n")
+    for path in (tmp_path, tmp_path / "a.csv"):
+        with pytest.raises(InputError, match=r"1\.png"):
+            read_inputs(path)
+        found = read_inputs(path, keep_unreadable=True)
+        assert found.inputs.shapes.tolist() == [[3, 6, 6], [0, 0, 0], [3, 6, 6]]
+        assert "1.png" in found.warnings[0]

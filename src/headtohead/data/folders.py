@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from headtohead.data.image_files import scan, without_unreadable
+from headtohead.data.image_files import scan, settle_unreadable
 from headtohead.data.images import is_image_name
 from headtohead.data.pool import SPLIT_NAMES, Needs, Pool, natural_order
 from headtohead.data.problems import Problems, counted, listing, quoted, unreadable
@@ -59,7 +59,7 @@ def read_folder(root: Path, spec: DataSpec, needs: Needs) -> Pool:
     )
     problems = Problems(root)
     named = {row: f"{ids[row]} ({reason})" for row, reason in faults.items()}
-    pool = without_unreadable(pool, named, spec.skip_unreadable, problems)
+    pool = settle_unreadable(pool, named, spec.skip_unreadable, needs, problems)
     problems.refuse()
     return pool
 

@@ -22,7 +22,7 @@ from headtohead.data.images import (
     fit,
     is_grey,
 )
-from headtohead.data.pool import Pool
+from headtohead.data.pool import Needs, Pool
 from headtohead.data.problems import SHOWN, Problems, counted, listing
 from headtohead.errors import RunError
 
@@ -108,19 +108,27 @@ def scan(paths: Sequence[str], source: Path) -> tuple[ImageFiles, dict[int, str]
     return files, faults
 
 
-def without_unreadable(pool: Pool, faults: dict[int, str], skip: bool, problems: Problems) -> Pool:
-    """`pool` less the rows of `faults`, if the user allows that; otherwise they are problems."""
+def settle_unreadable(
+    pool: Pool, faults: dict[int, str], skip: bool, needs: Needs, problems: Problems
+) -> Pool:
+    """Skip or keep the rows of `faults`, where that is allowed; otherwise they are problems."""
     if not faults:
         return pool
     named = list(faults.values())
-    if not skip or len(faults) == len(pool):
-        problems.add(
-            f"{counted(len(named), 'image')} cannot be read: {listing(named, SHOWN)}. "
-            "Mend or remove them, or leave them out of every arm with dataset.skip_unreadable=true."
+    found = f"{counted(len(named), 'image')} cannot be read: {listing(named, SHOWN)}."
+    if not needs.readable:
+        pool.warnings.append(found)
+    elif skip and len(faults) < len(pool):
+        pool.warnings.append(
+            f"Skipped {counted(len(named), 'unreadable image')}: {listing(named)}."
         )
-        return pool
-    pool.warnings.append(f"Skipped {counted(len(named), 'unreadable image')}: {listing(named)}.")
-    return pool.take(np.delete(np.arange(len(pool)), list(faults)))
+        return pool.take(np.delete(np.arange(len(pool)), list(faults)))
+    else:
+        problems.add(
+            f"{found} Mend or remove them, or leave them out of every arm with "
+            "dataset.skip_unreadable=true."
+        )
+    return pool
 
 
 def _fill_from_cache(files: ImageFiles, entry: Path) -> np.ndarray:

@@ -24,6 +24,7 @@ class Needs:
 
     labels: bool = True
     finite: bool = True
+    readable: bool = True  # otherwise a broken image keeps its row, with a shape of zeros
     main: bool = True  # the study's own data, in which named columns and splits must be valid
     feature_names: tuple[str, ...] | None = None  # the table columns to read, in this order
 

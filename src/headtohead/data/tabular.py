@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from headtohead.data.columns import Columns, choose_columns, header_marks, numbered_stems, stem
-from headtohead.data.image_files import scan, without_unreadable
+from headtohead.data.image_files import scan, settle_unreadable
 from headtohead.data.pool import SPLIT_NAMES, Needs, Pool, number_splits
 from headtohead.data.problems import Problems, counted, quoted
 from headtohead.data.rows import MULTI_LABEL, check_names, check_vectors
@@ -146,7 +146,9 @@ def _with_images(
         row: f"{str(names[row])!r} (row {table.rows[row]}: {why})" for row, why in faults.items()
     }
     pool.notes.insert(0, f"Read {counted(len(table), 'image')} listed in {table.path.name}.")
-    return without_unreadable(replace(pool, inputs=files), named, spec.skip_unreadable, problems)
+    return settle_unreadable(
+        replace(pool, inputs=files), named, spec.skip_unreadable, needs, problems
+    )
 
 
 def _locate(name: str, folder: str) -> str:

@@ -28,14 +28,19 @@ def read_inputs(
     path: str | os.PathLike[str],
     feature_names: Sequence[str] | None = None,
     spec: DataSpec | None = None,
+    keep_unreadable: bool = False,
 ) -> Inputs:
     """One image, a folder (flat or by class), a manifest, a table of vectors or an .npz file.
 
     `feature_names`, from `Dataset.feature_names`, picks a table's columns in their training order.
     `spec` may name other columns, say how a table is written, and set `skip_unreadable`.
+    With `keep_unreadable`, a broken image in a folder or manifest keeps its row, with a warning.
+    Its row of `Images.shapes` is zero, and it must not be opened.
     """
     names = tuple(feature_names) if feature_names else None
-    needs = Needs(labels=False, finite=False, main=False, feature_names=names)
+    needs = Needs(
+        labels=False, finite=False, readable=not keep_unreadable, main=False, feature_names=names
+    )
     pool = read_path(path, spec or DataSpec(), needs)
     labels = pool.labels if (pool.labels != "").any() else None
     return Inputs(pool.inputs, pool.ids, labels, pool.notes, pool.warnings)

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from headtohead.cli.invocation import Invocation
 from headtohead.cli.launchers import is_remote, launcher_for
+from headtohead.cli.sweeper import Sampler
+from headtohead.report.escaping import visible
 from headtohead.spec.run import Runtime
 from headtohead.store.files import digest
 from headtohead.store.studies import DEFAULT_PARENT, StudyFolder
@@ -20,6 +22,10 @@ _INCIDENTAL = {field.name for field in fields(Runtime)} | {"seed", "dry_run", "f
 
 def train(invocation: Invocation) -> int:
     """Returns the exit status."""
+    return _sample(invocation) if invocation.samples else _grid(invocation)
+
+
+def _grid(invocation: Invocation) -> int:
     loaded: dict[str, tuple[Workbench, Workbench]] = {}
     remote = is_remote(invocation)
     points = [
@@ -27,36 +33,52 @@ def train(invocation: Invocation) -> int:
         for point in invocation.points()
     ]
     request = points[0].prepared.request
-    folder = sweep_folder(invocation, request.out)
+    folder = sweep_folder(invocation, request.out, invocation.swept_keys)
     launcher = launcher_for(invocation, folder)
     print_sweep(points, folder)
     if request.dry_run:
         return 0
     outcomes = run_sweep(points, folder, launcher)
     print_outcomes(outcomes, request.study.metric, folder)
-    return int(any(outcome.error for outcome in outcomes))
+    return _conclude(outcomes, folder)
 
 
-def sweep_folder(invocation: Invocation, out: str | None) -> StudyFolder:
+def _sample(invocation: Invocation) -> int:
+    sampler = Sampler(invocation)
+    metric = sampler.request.study.metric
+    folder = sweep_folder(invocation, sampler.request.out, list(sampler.space))
+    outcomes = sampler.sweep(folder, lambda batch: print_outcomes(batch, metric, folder))
+    if sampler.request.dry_run:
+        return 0
+    if best := sampler.best(outcomes):
+        print(f"Best of {len(outcomes)} trials: {best.label}, {_result(best, metric, folder)}")
+    return _conclude(outcomes, folder)
+
+
+def sweep_folder(invocation: Invocation, out: str | None, swept: Sequence[str]) -> StudyFolder:
     """By default, one that the same command finds again, also with more values for a swept key."""
     if out is not None:
         return StudyFolder(Path(out))
-    swept = invocation.swept_keys
-    words = [
-        override.key if override.key in swept else str(override)
-        for override in invocation.overrides
-        if override.key not in _INCIDENTAL and not override.key.startswith("hydra")
-    ]
-    return StudyFolder(DEFAULT_PARENT / f"train-{digest(sorted(words))[:8]}")
+    words = {override.key: str(override) for override in invocation.overrides}
+    words |= {key: key for key in swept}
+    kept = [w for key, w in words.items() if key not in _INCIDENTAL and not key.startswith("hydra")]
+    name = "search" if invocation.samples else "train"
+    return StudyFolder(DEFAULT_PARENT / f"{name}-{digest(sorted(kept))[:8]}")
 
 
 def print_outcomes(outcomes: Sequence[Outcome], metric: str, folder: StudyFolder) -> None:
     for outcome in outcomes:
-        if outcome.error:
-            result = f"failed: {outcome.error} (traceback: {folder.run(outcome.run).failure_file})"
-        elif outcome.score is None:
-            result = "diverged"
-        else:
-            result = f"validation {metric} {outcome.score:.4f}"
-        print(f"{outcome.label}: {result}")
-    print(f"For test results and figures: headtohead report {shlex.quote(str(folder.path))}")
+        print(visible(f"{outcome.label}: {_result(outcome, metric, folder)}"), flush=True)
+
+
+def _result(outcome: Outcome, metric: str, folder: StudyFolder) -> str:
+    if outcome.error:
+        saved = f" (traceback: {folder.run(outcome.run).failure_file})" if outcome.run else ""
+        return f"failed: {outcome.error}{saved}"
+    return "diverged" if outcome.score is None else f"validation {metric} {outcome.score:.4f}"
+
+
+def _conclude(outcomes: Sequence[Outcome], folder: StudyFolder) -> int:
+    if not all(outcome.error for outcome in outcomes):
+        print(f"For test results and figures: headtohead report {shlex.quote(str(folder.path))}")
+    return int(any(outcome.error for outcome in outcomes))

@@ -35,13 +35,23 @@ def extra_part(index: int) -> str:
     return f"extra-{index}"
 
 
+class _Lock(FileLock):
+    def acquire(self, *args: Any, **options: Any) -> Any:
+        try:
+            return super().acquire(*args, **options)
+        except Timeout:
+            raise
+        except OSError as error:
+            raise files.cannot_write(Path(self.lock_file), error) from error
+
+
 def lock_at(path: Path) -> FileLock:
     """A lock that the operating system frees when its holder dies."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise files.cannot_write(path.parent, error) from error
-    return FileLock(path)
+    return _Lock(path)
 
 
 def intact_archive(path: Path) -> bool:
@@ -49,7 +59,7 @@ def intact_archive(path: Path) -> bool:
     try:
         with zipfile.ZipFile(path) as archive:
             return archive.testzip() is None
-    except (OSError, zipfile.BadZipFile, NotImplementedError, ValueError, RuntimeError):
+    except Exception:  # damage can name any codec, and each has errors of its own
         return False
 
 
@@ -134,7 +144,8 @@ class RunFolder:
             stated = record.pop("checksum")
         except (OSError, ValueError, KeyError, TypeError, AttributeError):
             return self.record_file
-        files.check_format(record.get("format", FORMAT), FORMAT, self.record_file)
+        if isinstance(record.get("format"), int):
+            files.check_format(record["format"], FORMAT, self.record_file)
         if files.digest(record) != stated:
             return self.record_file
         for name, checksum in record["files"].items():
@@ -143,7 +154,8 @@ class RunFolder:
                 continue
             if not path.exists() or files.checksum(path) != checksum:
                 return path
-        for path in {shared_file(self.root, name) for name in record["shared"].values()} - verified:
+        shared = {shared_file(self.root, name) for name in record["shared"].values()}
+        for path in sorted(shared - verified):
             if not intact_archive(path):
                 return path
             verified.add(path)
@@ -157,8 +169,9 @@ class RunFolder:
         files.write_json(self.failure_file, {"error": error, "traceback": traceback})
 
     def failure(self) -> dict[str, str] | None:
-        with suppress(OSError, ValueError):
-            return files.read_json(self.failure_file)
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            saved = files.read_json(self.failure_file)
+            return {key: saved[key] for key in ("error", "traceback")}
         return None
 
 
@@ -197,5 +210,7 @@ def begun_stacks(root: Path) -> list[StackFolder]:
     stacks = []
     for path in sorted(root.glob("stacks/*/members.json")):
         with suppress(OSError, ValueError, TypeError):
-            stacks.append(StackFolder(root, tuple(files.read_json(path))))
+            stack = StackFolder(root, tuple(files.read_json(path)))
+            if stack.path == path.parent:  # the folder's name is the list's checksum
+                stacks.append(stack)
     return stacks

@@ -43,8 +43,11 @@ class StudyFolder:
             manifest = files.read_json(self.manifest_file)
             stated = manifest.pop("checksum", None)
         except (ValueError, AttributeError, TypeError):
-            manifest, stated = {"format": FORMAT}, None
-        files.check_format(manifest.get("format"), FORMAT, self.manifest_file)
+            manifest, stated = {}, None
+        except OSError as error:
+            raise InputError(f"Cannot read {self.manifest_file}: {error.strerror}.") from error
+        if isinstance(manifest.get("format"), int):
+            files.check_format(manifest["format"], FORMAT, self.manifest_file)
         if stated != files.digest(manifest):
             raise InputError(
                 f"{self.manifest_file} is damaged. Restore it; or delete it and repeat the "

@@ -10,7 +10,7 @@ from headtohead.spec.run import RunSpec, Runtime
 from headtohead.store.runs import begun_stacks, run_id
 from headtohead.store.studies import StudyFolder
 from headtohead.training.inputs import Workbench
-from headtohead.training.jobs import Job, Launcher, execute
+from headtohead.training.jobs import Job, Launcher, discard_damaged_checkpoint, execute
 from headtohead.training.packing import pack
 
 
@@ -32,6 +32,9 @@ class Runner:
         count = sum(len(job.runs) for job in jobs)
         for job in jobs:
             self._encode_first(job)
+            discard_damaged_checkpoint(job.stack.checkpoint)
+            for run in job.folders:
+                run.failure_file.unlink(missing_ok=True)  # it is being tried again
         with track(f"{label} ({count} run{'s' * (count != 1)})", sum(j.work for j in jobs)) as step:
             if self.launcher:
                 self.launcher(jobs, step)
@@ -41,6 +44,7 @@ class Runner:
             for run in job.folders:
                 if not (run.finished() or run.failure()):
                     run.save_failure("Its job ended without finishing it.", "")
+        self._clear_finished_stacks()
 
     def jobs(self, specs: Sequence[RunSpec]) -> list[Job]:
         wanted = {run_id(spec): spec for spec in specs}
@@ -88,6 +92,7 @@ class Runner:
                     if damaged := run.damaged_file(verified):  # unless just redone by another
                         say(f"{damaged} is damaged or missing. Its run will be trained again.")
                         run.discard()
+                        verified.add(damaged)  # a shared file: one run restores it for all
 
     def _clear_finished_stacks(self) -> None:
         for stack in begun_stacks(self.folder.path):

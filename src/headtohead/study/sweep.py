@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from headtohead.errors import InputError
 from headtohead.progress import say
 from headtohead.spec.parse import plain
 from headtohead.spec.run import RunSpec
@@ -37,7 +38,7 @@ class Outcome:
 
 
 def print_sweep(points: Sequence[Point], folder: StudyFolder) -> None:
-    folder.check_usable("sweep")
+    _check_folder(points, folder)
     for group in _by_workbench(points):
         prepared = group[0].prepared
         lines = list(data_lines(prepared.bench.dataset, by_class=prepared.request.dry_run))
@@ -52,7 +53,8 @@ def run_sweep(
     groups = _by_workbench(points)
     request = points[0].prepared.request
     with folder.editing("sweep") as manifest:
-        manifest |= {"metric": request.study.metric, "tolerance": request.study.tolerance}
+        _check_folder(points, folder)
+        manifest |= _deciding(points[0])
         manifest["command"] = request.command
         for group in groups:
             data = group[0].prepared.save_data(folder)
@@ -64,6 +66,25 @@ def run_sweep(
         group[0].prepared.runner(folder, launcher).finish("Training", [p.run for p in group])
     readers = {key: RunReader(folder, data) for key, data in folder.read()["datasets"].items()}
     return [_outcome(point, readers[point.run.data_fingerprint]) for point in points]
+
+
+def _deciding(point: Point) -> dict[str, object]:
+    study = point.prepared.request.study
+    return {"metric": study.metric, "tolerance": study.tolerance}
+
+
+def _check_folder(points: Sequence[Point], folder: StudyFolder) -> None:
+    """Runs may be added to a sweep, but what decides between them is fixed from the start."""
+    folder.check_usable("sweep")
+    saved = folder.read() if folder.exists() else {}
+    for key, value in _deciding(points[0]).items():
+        if any(_deciding(point)[key] != value for point in points):
+            raise InputError(f"{key} cannot be swept in train: one decides. Give it one value.")
+        if saved.get(key, value) != value:
+            raise InputError(
+                f"{folder.path} holds another sweep: {key} was {saved[key]} and is now {value}. "
+                "Nothing was changed. Choose another out=, or leave it out."
+            )
 
 
 def _by_workbench(points: Sequence[Point]) -> list[list[Point]]:

@@ -1,11 +1,12 @@
-"""The results of a sweep: its runs grouped into arms, with every way in which they are unmatched."""
+"""A sweep's results: its runs grouped into arms, and every way in which they are unmatched."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from headtohead.errors import InputError
+from headtohead.errors import InputError, StorageError
 from headtohead.spec.parse import flatten, parse
 from headtohead.spec.run import RunSpec
 from headtohead.spec.study import SEARCH_KEYS, ArmSpec, Range
@@ -20,6 +21,7 @@ from headtohead.study.select import choose
 
 # Settings in which arms may differ and still be a fair comparison of heads.
 _MAY_DIFFER = ("head", "scale", "loss", "sampling")
+_EXPLORATORY = "Exploratory: runs were added to this sweep after a report had shown its test set."
 
 
 @dataclass
@@ -45,7 +47,9 @@ def sweep_results(folder: StudyFolder) -> list[dict[str, Any]]:
     specs = {key: parse(RunSpec, entry["spec"]) for key, entry in manifest["runs"].items()}
     finished = {key: spec for key, spec in specs.items() if folder.run(key).finished()}
     if not finished:
-        raise InputError(f"No run in {folder.path} has finished. See: headtohead status DIR")
+        raise InputError(
+            f"No run in {folder.path} has finished. To finish them, run: {manifest['command']}"
+        )
     by_data = {
         fingerprint: _group(
             {k: s for k, s in finished.items() if s.data_fingerprint == fingerprint}
@@ -55,13 +59,26 @@ def sweep_results(folder: StudyFolder) -> list[dict[str, Any]]:
     missing = [labels[key] for key in specs if key not in finished]
     unmatched = list(_unmatched_data(by_data, manifest))
     if missing:
-        unmatched.append(f"{len(missing)} runs failed or are not finished: {_some(missing)}.")
+        count = f"{len(missing)} of {len(specs)} runs"
+        unmatched.append(f"{count} failed or did not finish: {_some(missing)}.")
     results = []
     for fingerprint, groups in by_data.items():
         reader = RunReader(folder, manifest["datasets"][fingerprint])
         result = _results(groups, reader, manifest, unmatched)
         results.append(result | {"failures": failures(folder, labels)})
+    if _grew_after_a_report(folder, manifest):
+        for result in results:
+            result |= {"exploratory": True, "warnings": [_EXPLORATORY, *result["warnings"]]}
     return results
+
+
+def _grew_after_a_report(folder: StudyFolder, manifest: Manifest) -> bool:
+    """The first report shows the test set, and notes which runs the sweep had by then."""
+    runs = digest(sorted(manifest["runs"]))
+    if "reported" not in manifest:
+        with suppress(StorageError), folder.editing("sweep") as saved:  # it may be read-only
+            saved.setdefault("reported", runs)
+    return manifest.get("reported", runs) != runs
 
 
 def _group(specs: Mapping[str, RunSpec]) -> list[_Group]:

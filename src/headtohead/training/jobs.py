@@ -6,6 +6,7 @@ import traceback
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import torch
@@ -37,18 +38,23 @@ class Job:
     runs: tuple[RunSpec, ...]
     runtime: Runtime
 
-    @property
+    @cached_property
     def folders(self) -> list[RunFolder]:
         return [RunFolder(self.root, run_id(spec)) for spec in self.runs]
 
-    @property
+    @cached_property
     def stack(self) -> StackFolder:
-        return StackFolder(self.root, tuple(run_id(spec) for spec in self.runs))
+        return StackFolder(self.root, tuple(folder.id for folder in self.folders))
 
     @property
     def work(self) -> int:
         """In epochs of one run, the unit of progress."""
         return sum(spec.recipe.epochs for spec in self.runs)
+
+    @property
+    def settled(self) -> bool:
+        """Is every run finished, or failed?"""
+        return all(folder.finished() or folder.failure() for folder in self.folders)
 
     def record_failure(self, message: str, details: str) -> None:
         for folder in self.folders:
@@ -128,12 +134,16 @@ def _checkpoint(stack: Stack, path: Path, seconds: float) -> None:
     files.write_bytes(path, buffer.getvalue())
 
 
+def discard_damaged_checkpoint(path: Path) -> None:
+    if not intact_archive(path) and path.exists():
+        say(f"{path} is damaged. Its runs start again.")
+        path.unlink(missing_ok=True)
+
+
 def _resume(stack: Stack, path: Path) -> float:
     """Restore the last whole checkpoint, if any, and return the seconds spent before it."""
+    discard_damaged_checkpoint(path)
     if not path.exists():
-        return 0.0
-    if not intact_archive(path):
-        say(f"{path} is damaged. Its runs start again.")
         return 0.0
     state = torch.load(path, map_location="cpu", weights_only=True)
     files.check_format(state.get("format"), FORMAT, path)

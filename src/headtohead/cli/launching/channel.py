@@ -1,0 +1,133 @@
+"""The command's end of the host process, and its view of the workers' progress."""
+
+import json
+import os
+import queue
+import signal
+import subprocess
+import sys
+import threading
+import weakref
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+from headtohead.cli.launching.settings import Setup
+from headtohead.progress import Advance
+from headtohead.spec.parse import plain
+from headtohead.store import files
+from headtohead.store.launches import LaunchFolder, ProgressBoard
+from headtohead.store.studies import StudyFolder
+from headtohead.training.jobs import Job
+
+# Empty where all went well. Else "storage" with a message, or "error" and "traceback".
+Reply = dict[str, str]
+_SECONDS_TO_END = 10
+
+
+def log_file(root: Path) -> Path:
+    return StudyFolder(root).launcher_folder() / "launcher.log"
+
+
+class Host:
+    """It lives from one launch to the next, and so do joblib's and Ray's workers, with the data."""
+
+    def __init__(self, root: Path, environment: Mapping[str, str]) -> None:
+        self.log = log_file(root)
+        try:
+            self.log.parent.mkdir(parents=True, exist_ok=True)
+            log = self.log.open("ab")
+        except OSError as error:
+            raise files.cannot_write(self.log, error) from error
+        with log:
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "headtohead.cli.launching.host"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                text=True,
+                env={**os.environ, **environment},
+                start_new_session=True,  # Ctrl-C reaches the command alone, which then ends it
+            )
+        self.replies: queue.Queue[Reply] = queue.Queue()
+        threading.Thread(
+            target=_relay, args=(self.process.stdout, self.replies), daemon=True
+        ).start()
+        self._close = weakref.finalize(self, _end, self.process, gently=True)
+
+    def launch(self, folder: LaunchFolder, jobs: Sequence[Job], setup: Setup) -> None:
+        for index, job in enumerate(jobs):
+            values = {"dataset": job.dataset, "runs": job.runs, "runtime": job.runtime}
+            files.write_text(folder.job_file(index), json.dumps(plain(values)))
+            ProgressBoard(job.root).clear(job.stack.id)
+        node = setup.node
+        if "submitit_folder" in node:
+            node = node | {"submitit_folder": str(folder.path / "logs")}
+        task = {"root": str(folder.root), "launch": folder.name, "environment": setup.environment}
+        task |= {"threads": setup.threads, "gpus": setup.gpus}  # type: ignore[dict-item]
+        order = {"node": node, "count": len(jobs), "task": task}
+        with suppress(BrokenPipeError):  # its death is the reply
+            print(json.dumps(order), file=self.process.stdin, flush=True)
+
+    def reply(self, seconds: float) -> Reply | None:
+        """None while the launch goes on."""
+        with suppress(queue.Empty):
+            return self.replies.get(timeout=seconds)
+        if self.process.poll() is None:
+            return None
+        error = f"Its process ended with status {self.process.returncode}."
+        return {"error": error, "traceback": tail(self.log)}
+
+    def kill(self) -> None:
+        self._close.detach()
+        _end(self.process, gently=False)
+
+
+def _relay(lines: IO[str], replies: queue.Queue[Reply]) -> None:
+    with lines:
+        for line in lines:
+            replies.put(json.loads(line))
+
+
+def _end(process: subprocess.Popen[str], gently: bool) -> None:
+    assert process.stdin is not None
+    died = process.poll() is not None
+    with suppress(OSError), process.stdin:
+        process.stdin.write("done\n" if gently else "")
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(_SECONDS_TO_END)
+    if died or process.poll() is None:  # it has not ended its workers
+        with suppress(OSError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def tail(path: Path) -> str:
+    with suppress(OSError), path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - 4000))
+        return file.read().decode(errors="replace")
+    return ""
+
+
+class Meter:
+    """Passes on what the workers post."""
+
+    def __init__(self, jobs: Sequence[Job], advance: Advance) -> None:
+        self.board, self.advance = ProgressBoard(jobs[0].root), advance
+        self.work = {job.stack.id: job.work for job in jobs}
+        self.shown = dict.fromkeys(self.work, 0.0)
+
+    def update(self) -> None:
+        gained = 0.0
+        for stack in self.board.begun() & self.work.keys():
+            if self.shown[stack] < self.work[stack]:
+                done = max(self.shown[stack], self.board.read(stack))
+                gained += done - self.shown[stack]
+                self.shown[stack] = done
+        self.advance(gained)
+
+    def finish(self) -> None:
+        self.advance(sum(self.work.values()) - sum(self.shown.values()))
+        for stack in self.work:
+            self.board.clear(stack)

@@ -1,0 +1,62 @@
+"""Launchers whose workers end with the command: joblib, Ray and submitit's local one."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from headtohead.cli.launching.channel import Host, Meter, Reply, log_file
+from headtohead.cli.launching.settings import Node, suited
+from headtohead.errors import RunError, StorageError
+from headtohead.progress import Advance, say
+from headtohead.store.launches import LaunchFolder
+from headtohead.training.jobs import Job
+
+_SECONDS_BETWEEN_LOOKS = 0.25
+_LOSSES_IN_COMPANY = 2
+
+
+class LocalLauncher:
+    """One dead worker ends a whole launch, and no launcher says whose job it had.
+
+    So the jobs that were cut off go on from their checkpoints. One that is cut off twice runs
+    alone, where a death can only be its own.
+    """
+
+    def __init__(self, node: Node, environment: Mapping[str, str]) -> None:
+        self.node, self.environment = node, environment
+        self.host: Host | None = None
+
+    def __call__(self, jobs: Sequence[Job], advance: Advance) -> None:
+        meter, losses = Meter(jobs, advance), Counter[str]()
+        while pending := [job for job in jobs if not job.settled]:
+            trusted = [job for job in pending if losses[job.stack.id] < _LOSSES_IN_COMPANY]
+            batch = trusted[: suited(self.node, pending).at_once] or pending[:1]
+            reply = self._launch(batch, meter)
+            lost = [job for job in batch if not job.settled]
+            begun = meter.board.begun()
+            if lost and not any(job.stack.id in begun for job in batch):
+                raise RunError(
+                    f"The launcher started no job. {reply.get('error', '')} "
+                    f"Its log is {log_file(batch[0].root)}"
+                )
+            if lost and not trusted:
+                error = f"Its worker died, as when memory runs out. {reply.get('error', '')}"
+                lost[0].record_failure(error, reply.get("traceback", ""))
+            elif lost:
+                say("A worker died. The jobs that were cut off go on from their checkpoints.")
+                losses.update(job.stack.id for job in lost if job.stack.id in begun)
+        meter.finish()
+
+    def _launch(self, jobs: Sequence[Job], meter: Meter) -> Reply:
+        root, reply = jobs[0].root, None
+        host = self.host = self.host or Host(root, self.environment)
+        try:
+            host.launch(LaunchFolder.new(root), jobs, suited(self.node, jobs))
+            while (reply := host.reply(_SECONDS_BETWEEN_LOOKS)) is None:
+                meter.update()
+        finally:
+            if reply != {}:
+                self.host = None
+                host.kill()
+        if "storage" in reply:
+            raise StorageError(reply["storage"])
+        return reply

@@ -1,0 +1,167 @@
+"""SLURM, whose jobs outlive the command.
+
+submitit submits them and has them requeued. The waiting is done here: submitit's needs `sacct`,
+ends at the first failure, and cannot take over the jobs of an earlier command.
+"""
+
+import re
+import subprocess
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from headtohead.cli.launching.channel import Host, Meter, tail
+from headtohead.cli.launching.settings import Node, suited
+from headtohead.errors import RunError
+from headtohead.progress import Advance, say
+from headtohead.store.launches import LaunchFolder, tickets
+from headtohead.store.runs import lock_at
+from headtohead.training.jobs import Job
+
+_ENDED = {
+    *("BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED"),
+    *("NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"),
+}
+_LARGEST_ARRAY = 1000  # SLURM's default limit
+_LONGEST_PAUSE = 30.0
+# A job being requeued looks ended for a moment, and a shared disk may show its files late.
+_SECONDS_OF_GRACE = 60.0
+
+
+class _Unanswered(RunError):
+    """SLURM's controller is away, as during a restart. The jobs are none the worse."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One job in the queue."""
+
+    id: str
+    name: str
+    state: str
+    runs: frozenset[str]
+
+
+def read_queue(root: Path) -> list[Entry]:
+    """The folder's jobs that SLURM still knows of, whichever command submitted them."""
+    runs = dict(tickets(root))
+    if not runs:
+        return []
+    command = ["squeue", "--all", "--noheader", "--array", "--states=all"]
+    command += ["--format=%i|%K|%T|%j", f"--name={','.join(runs)}"]
+    answer = subprocess.run(command, capture_output=True, text=True, check=False)
+    if answer.returncode:
+        raise _Unanswered(f"SLURM's queue cannot be read: {' '.join(answer.stderr.split())}.")
+    entries = []
+    for line in answer.stdout.splitlines():
+        job_id, place, state, name = line.split("|", 3)
+        # A lone job is no array, and tasks that were cancelled while waiting share one line.
+        places = [int(place)] if place.isdigit() else range(len(runs[name]))
+        held = frozenset(run for index in places for run in runs[name][index])
+        entries.append(Entry(job_id, name, state, held))
+    return entries
+
+
+class SlurmLauncher:
+    def __init__(self, node: Node, environment: Mapping[str, str]) -> None:
+        self.node, self.environment = node, environment
+
+    def __call__(self, jobs: Sequence[Job], advance: Advance) -> None:
+        watch = _Watch(self, jobs, Meter(jobs, advance))
+        try:
+            watch.until_settled()
+        except KeyboardInterrupt:
+            if names := sorted(watch.names):
+                cancel = "; ".join(f"scancel --name={name}" for name in names)
+                say(f"\nThe submitted jobs go on in SLURM. To end them too, run: {cancel}")
+            raise
+        finally:
+            for host in watch.hosts:
+                host.kill()
+
+
+class _Watch:
+    def __init__(self, launcher: SlurmLauncher, jobs: Sequence[Job], meter: Meter) -> None:
+        self.launcher, self.waiting, self.meter = launcher, list(jobs), meter
+        self.root = jobs[0].root
+        self.hosts: list[Host] = []
+        self.names: set[str] = set()
+        self.submitted: dict[str, tuple[LaunchFolder, str]] = {}  # by stack: where, and as what
+        self.last_entry: dict[str, Entry] = {}
+        self.missed_since: dict[str, float] = {}
+
+    def until_settled(self) -> None:
+        started = time.monotonic()
+        self._look()
+        if taken_over := sum(job.stack.id not in self.submitted for job in self.waiting):
+            say(f"Waiting for the jobs that an earlier command submitted ({taken_over}).")
+        answering = True
+        while self.waiting:
+            # A long study asks seldom, to spare the cluster's controller.
+            time.sleep(min(_LONGEST_PAUSE, 1 + (time.monotonic() - started) / 20))
+            self.meter.update()
+            try:
+                self._look()
+                answering = True
+            except _Unanswered as error:
+                if answering:
+                    say(f"{error} Still waiting.")
+                answering = False
+        self.meter.finish()
+
+    def _look(self) -> None:
+        # Held until a submission shows in the queue, or two commands could both make it.
+        with lock_at(self.root / "locks" / "submit"):
+            entries = read_queue(self.root)  # before the folder: a job writes, and then ends
+            self.waiting = [job for job in self.waiting if not job.settled]
+            live = [entry for entry in entries if entry.state not in _ENDED]
+            self.names = {entry.name for entry in live}
+            in_hand = {run for entry in live for run in entry.runs}
+            latest = {(entry.name, run): entry for entry in entries for run in entry.runs}
+            new = []
+            for job in self.waiting:
+                stack = job.stack
+                if stack.id not in self.submitted:
+                    new += [] if in_hand.intersection(stack.members) else [job]
+                    continue
+                if entry := latest.get((self.submitted[stack.id][1], stack.members[0])):
+                    self.last_entry[stack.id] = entry
+                if in_hand.intersection(stack.members):
+                    self.missed_since.pop(stack.id, None)
+                else:
+                    self._miss(job)
+            for start in range(0, len(new), _LARGEST_ARRAY):
+                self._submit(new[start : start + _LARGEST_ARRAY])
+
+    def _miss(self, job: Job) -> None:
+        """The job has left the queue and its runs are unfinished, whatever SLURM calls that."""
+        key, now = job.stack.id, time.monotonic()
+        entry = self.last_entry.get(key)
+        state = entry.state if entry and entry.state in _ENDED else "unknown"
+        if now - self.missed_since.setdefault(key, now) >= _SECONDS_OF_GRACE:
+            logs = self.submitted[key][0].path / "logs"
+            name = f"job {entry.id}" if entry else "job"
+            job.record_failure(
+                f"Its SLURM {name} ended, in state {state}, without finishing it.",
+                tail(logs / f"{entry.id}_0_log.err") if entry else "",
+            )
+
+    def _submit(self, jobs: Sequence[Job]) -> None:
+        folder, setup = LaunchFolder.new(self.root), suited(self.launcher.node, jobs)
+        name = re.sub(r"[^\w.-]", "_", f"{setup.node['name']}-{folder.name[-8:]}")
+        folder.save_ticket(name, [list(job.stack.members) for job in jobs])
+        host = Host(self.root, self.launcher.environment)
+        self.hosts.append(host)
+        self.names.add(name)
+        host.launch(folder, jobs, replace(setup, node=setup.node | {"name": name}))
+        while True:
+            reply = host.reply(1.0)
+            if any(entry.name == name for entry in read_queue(self.root)):
+                break
+            if reply is not None:
+                raise RunError(
+                    f"SLURM did not take the jobs. {reply.get('error', '')} See {host.log}"
+                )
+        self.submitted |= {job.stack.id: (folder, name) for job in jobs}
+        say(f"Submitted {len(jobs)} job{'s' * (len(jobs) != 1)} to SLURM as {name}.")

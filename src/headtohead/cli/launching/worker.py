@@ -1,0 +1,82 @@
+"""What Hydra's launcher calls for each job. The host imports this too, so torch comes late."""
+
+import json
+import os
+import time
+import traceback
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from headtohead.spec.data import DataSpec
+from headtohead.spec.parse import parse
+from headtohead.spec.run import RunSpec, Runtime
+from headtohead.store.launches import LaunchFolder, ProgressBoard
+from headtohead.store.runs import lock_at
+
+_SECONDS_BETWEEN_POSTS = 1.0
+_seats: list[tuple[int, FileLock]] = []  # this process's, held for as long as it lives
+
+
+@dataclass(frozen=True)
+class Task:
+    root: str
+    launch: str
+    threads: int | None
+    gpus: int
+    environment: dict[str, str]
+
+    def __call__(self, config: Any) -> None:
+        try:
+            self._execute(config.job)
+        except Exception:
+            traceback.print_exc()  # Hydra keeps it from the job's log
+            raise
+
+    def _execute(self, index: int) -> None:
+        os.environ.update(self.environment)
+        import torch
+
+        from headtohead.training.jobs import Job, execute
+
+        if self.threads:
+            torch.set_num_threads(self.threads)
+        root = Path(self.root)
+        values = json.loads(LaunchFolder(root, self.launch).job_file(index).read_bytes())
+        runtime = parse(Runtime, values["runtime"])
+        if self.gpus:
+            runtime = replace(runtime, device=f"cuda:{take_seat(root) % self.gpus}")
+        runs = tuple(parse(RunSpec, run) for run in values["runs"])
+        job = Job(root, parse(DataSpec, values["dataset"]), runs, runtime)
+        board = ProgressBoard(root)
+        execute(job, _Poster(board, job.stack.id))
+        board.post(job.stack.id, job.work)
+
+
+def take_seat(root: Path) -> int:
+    """The lowest number that no living worker on this folder has. joblib numbers none itself."""
+    for number in count():
+        if _seats:
+            break
+        with suppress(Timeout):
+            lock = lock_at(root / "locks" / f"worker-{number}")
+            lock.acquire(blocking=False)
+            _seats.append((number, lock))
+    return _seats[0][0]
+
+
+class _Poster:
+    def __init__(self, board: ProgressBoard, stack: str) -> None:
+        self.board, self.stack = board, stack
+        self.done = self.next_post = 0.0
+        self(0)
+
+    def __call__(self, amount: float) -> None:
+        self.done += amount
+        if (now := time.monotonic()) >= self.next_post:
+            self.next_post = now + _SECONDS_BETWEEN_POSTS
+            self.board.post(self.stack, self.done)

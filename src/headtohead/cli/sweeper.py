@@ -1,0 +1,171 @@
+"""Hydra's Optuna sweeper, choosing the points of `train -m` from their validation scores."""
+
+import copy
+import math
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from hydra._internal.callbacks import Callbacks
+from hydra.core.plugins import Plugins
+from hydra.core.utils import JobReturn, JobStatus
+from hydra.types import HydraContext
+from omegaconf import DictConfig, open_dict
+
+from headtohead.analysis.metrics import deciding_metric
+from headtohead.cli.composer import clear_errors
+from headtohead.cli.invocation import Invocation
+from headtohead.cli.launchers import is_remote, launcher_for
+from headtohead.cli.launching.literals import literal
+from headtohead.cli.overrides import Override, as_typed, read_words
+from headtohead.errors import InputError, RunError
+from headtohead.progress import say
+from headtohead.spec.parse import require
+from headtohead.store import files
+from headtohead.store.studies import StudyFolder
+from headtohead.study.preparation import prepare
+from headtohead.study.sweep import Outcome, Point, print_sweep, run_sweep
+from headtohead.training.inputs import Workbench
+
+_NOT_SAMPLED = ("out", "dry_run", "metric", "tolerance", "data", "dataset")
+
+
+class _DryRun(Exception):
+    pass
+
+
+class Sampler:
+    def __init__(self, invocation: Invocation) -> None:
+        self.invocation, self.settings = invocation, invocation.hydra.sweeper
+        if not self.settings._target_.endswith("OptunaSweeper"):
+            raise InputError("Of Hydra's sweepers, train -m takes basic and optuna.")
+        listed = [f"{key}={span}" for key, span in (self.settings.params or {}).items()]
+        # The command line wins, also where it pins a setting that a preset would search.
+        asked = {o.key: o for o in (*read_words(listed, True), *invocation.given)}
+        self.space = {key: o for key, o in asked.items() if invocation.composer.swept(o)}
+        self.fixed = [o for key, o in asked.items() if key not in self.space]
+        self.request = invocation.request(invocation.chooser.config(self.fixed), self.fixed)
+        self.maximise = deciding_metric(self.request.study.metric).higher_is_better
+        self._check()
+
+    def sweep(self, folder: StudyFolder, show: Callable[[list[Outcome]], None]) -> list[Outcome]:
+        import optuna
+
+        optuna.logging.set_verbosity(optuna.logging.WARNING)
+        trials = _Trials(self, folder, show)
+        context = HydraContext(self.invocation.composer.loader, Callbacks())
+        with clear_errors():
+            sweeper: Any = Plugins.instance().instantiate_sweeper(
+                hydra_context=context, task_function=print, config=self._config(folder)
+            )
+        # The sweeper would launch each trial as a job. A batch of them can share one stack.
+        sweeper.sweeper.launcher = trials
+        try:
+            with suppress(_DryRun):
+                sweeper.sweep([str(override) for override in self.space.values()])
+        except InputError:
+            raise
+        except ValueError as error:
+            if not trials.outcomes:
+                raise InputError(f"Optuna refuses the search: {error}") from error
+            if not all(outcome.error for outcome in trials.outcomes):  # else it has no best trial
+                raise
+        return trials.outcomes
+
+    def best(self, outcomes: Sequence[Outcome]) -> Outcome | None:
+        scored = [outcome for outcome in outcomes if outcome.score is not None]
+        return (max if self.maximise else min)(scored, key=self.objective, default=None)
+
+    def objective(self, outcome: Outcome) -> float:
+        """A diverged run is the worst of all, so that the sampler keeps away from it."""
+        worst = -math.inf if self.maximise else math.inf
+        return worst if outcome.score is None else outcome.score
+
+    @property
+    def _direction(self) -> str:
+        return "maximize" if self.maximise else "minimize"
+
+    def _check(self) -> None:
+        settings = self.settings
+        if not (self.space or settings.custom_search_space):
+            raise InputError(
+                "Optuna has nothing to search. Give it a range, as in "
+                "'optim.lr=tag(log,interval(0.001,1))', or use experiment=optuna."
+            )
+        for key in self.space:
+            if key.partition(".")[0] in _NOT_SAMPLED:
+                raise InputError(f"{key} cannot be searched: all trials share it. Give one value.")
+        for key in ("n_trials", "n_jobs"):
+            require(settings[key] >= 1, f"hydra.sweeper.{key}", settings[key], "at least 1")
+        if any(override.key == "hydra.sweeper.direction" for override in self.fixed):
+            rule = f"{self._direction}, for metric={self.request.study.metric}"
+            given = settings.direction
+            require(given == self._direction, "hydra.sweeper.direction", given, rule)
+
+    def _config(self, folder: StudyFolder) -> DictConfig:
+        config = copy.deepcopy(self.invocation.composer.config(self.invocation.fixed))
+        hydra = config.hydra
+        with open_dict(hydra):
+            hydra.launcher = None
+            hydra.launcher = {
+                "_target_": "hydra._internal.core_plugins.basic_launcher.BasicLauncher"
+            }
+        hydra.sweep.dir = literal(str(folder.launcher_folder()))
+        sweeper = hydra.sweeper
+        sweeper.direction, sweeper.max_failure_rate, sweeper.params = self._direction, 1.0, None
+        if sweeper.sampler.get("seed", 0) is None:
+            sweeper.sampler.seed = 0  # a repeated command then asks for the runs that are saved
+        if self.request.dry_run:
+            sweeper.storage = None
+        return config
+
+
+class _Trials:
+    """What the sweeper takes for its launcher."""
+
+    def __init__(
+        self, sampler: Sampler, folder: StudyFolder, show: Callable[[list[Outcome]], None]
+    ) -> None:
+        self.sampler, self.folder, self.show = sampler, folder, show
+        self.launcher = launcher_for(sampler.invocation, folder)
+        self.loaded: dict[str, tuple[Workbench, Workbench]] = {}
+        self.outcomes: list[Outcome] = []
+
+    def launch(self, batch: Sequence[Sequence[str]], initial_job_idx: int) -> list[JobReturn]:
+        asked = [self._point(read_words(words, False)) for words in batch]
+        points = [point for point in asked if isinstance(point, Point)]
+        if not self.outcomes:
+            self._announce(points, asked)
+        trained = iter(run_sweep(points, self.folder, self.launcher) if points else ())
+        outcomes = [next(trained) if isinstance(one, Point) else one for one in asked]
+        self.outcomes += outcomes
+        self.show(outcomes)
+        return [self._returned(outcome) for outcome in outcomes]
+
+    def _point(self, sampled: Sequence[Override]) -> Point | Outcome:
+        """A failed outcome where the sampled values make no run."""
+        invocation, overrides = self.sampler.invocation, [*self.sampler.fixed, *sampled]
+        label = " ".join(map(as_typed, sampled))
+        try:
+            request = invocation.request(invocation.chooser.config(overrides), overrides)
+            return Point(label, prepare(request, is_remote(invocation), self.loaded))
+        except InputError as error:
+            return Outcome(label, "", None, str(error))
+
+    def _announce(self, points: Sequence[Point], asked: Sequence[Point | Outcome]) -> None:
+        if not points:
+            raise InputError(next(one.error for one in asked if isinstance(one, Outcome)))
+        settings = self.sampler.settings
+        say(f"Optuna chooses {settings.n_trials} trials, {len(asked)} at a time. The first batch:")
+        print_sweep(points, self.folder)
+        if self.sampler.request.dry_run:
+            raise _DryRun
+        try:
+            self.folder.launcher_folder().mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise files.cannot_write(self.folder.launcher_folder(), error) from error
+
+    def _returned(self, outcome: Outcome) -> JobReturn:
+        if outcome.error:
+            return JobReturn(status=JobStatus.FAILED, _return_value=RunError(outcome.error))
+        return JobReturn(status=JobStatus.COMPLETED, _return_value=self.sampler.objective(outcome))

@@ -1,0 +1,79 @@
+"""What a command and its workers tell each other, through the study's `launcher/` folder."""
+
+import json
+import uuid
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+from headtohead.store import files
+from headtohead.store.runs import FORMAT
+from headtohead.store.studies import StudyFolder
+
+
+@dataclass(frozen=True)
+class LaunchFolder:
+    """One batch of jobs handed to a launcher. It can be deleted once they have ended."""
+
+    root: Path
+    name: str
+
+    @classmethod
+    def new(cls, root: Path) -> "LaunchFolder":
+        return cls(root, f"{datetime.now():%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:8]}")
+
+    @property
+    def path(self) -> Path:
+        return StudyFolder(self.root).launcher_folder() / self.name
+
+    @property
+    def ticket_file(self) -> Path:
+        return self.path / "ticket.json"
+
+    def job_file(self, index: int) -> Path:
+        return self.path / "jobs" / f"{index}.json"
+
+    def save_ticket(self, queue_name: str, runs: list[list[str]]) -> None:
+        """Written before submitting, so that a later command finds the jobs in the queue."""
+        files.write_json(self.ticket_file, {"format": FORMAT, "name": queue_name, "runs": runs})
+
+
+def tickets(root: Path) -> Iterator[tuple[str, list[list[str]]]]:
+    """Each submission's name in the queue, and the run ids of each of its jobs."""
+    for path in StudyFolder(root).launcher_folder().glob("*/ticket.json"):
+        try:
+            ticket = files.read_json(path)
+            files.check_format(ticket["format"], FORMAT, path)
+            yield ticket["name"], ticket["runs"]
+        except (OSError, json.JSONDecodeError, UnicodeError, KeyError, TypeError):
+            continue  # at worst a job is submitted again, and finds its runs locked or finished
+
+
+@dataclass(frozen=True)
+class ProgressBoard:
+    """How far each begun stack has come. It is only ever shown, so no error in it matters."""
+
+    root: Path
+
+    @property
+    def path(self) -> Path:
+        return StudyFolder(self.root).launcher_folder() / "progress"
+
+    def post(self, stack: str, done: float) -> None:
+        with suppress(OSError):
+            self.path.mkdir(parents=True, exist_ok=True)
+            (self.path / stack).write_text(str(done))
+
+    def begun(self) -> set[str]:
+        return {path.name for path in self.path.glob("*")}
+
+    def read(self, stack: str) -> float:
+        with suppress(OSError, ValueError):
+            return float((self.path / stack).read_text())
+        return 0.0
+
+    def clear(self, stack: str) -> None:
+        with suppress(OSError):
+            (self.path / stack).unlink()

@@ -109,9 +109,13 @@ def test_methods_say_what_ran():
 
 def test_methods_name_an_arms_own_training():
     results = study()
-    results["arms"]["cosine_learned"]["differences"]["sampling"] = "balanced"
+    results["arms"]["cosine_learned"]["differences"]["sampling"] = "class_balanced"
+    results["protocol"]["shared"]["checkpoint"] = "best_nll"
     text = methods(Findings(results))
-    assert "cosine_learned used sampling=balanced." in text and "cosine_fixed used" not in text
+    assert "best validation NLL was tested" in text
+    assert (
+        "cosine_learned used sampling=class_balanced." in text and "cosine_fixed used" not in text
+    )
 
 
 def test_methods_claim_nothing_that_did_not_happen():

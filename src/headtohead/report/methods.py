@@ -79,15 +79,17 @@ def _training(findings: Findings) -> str:
         schedule and f"a {schedule} learning-rate schedule",
         warmup and f"{warmup:g} warm-up epoch{'' if warmup == 1 else 's'}",
         augment and augment != "none" and _AUGMENTATIONS.get(augment, augment),
-        shared.get("sampling") == "balanced" and "class-balanced sampling",
+        shared.get("sampling") == "class_balanced" and "class-balanced sampling",
         smoothing and f"label smoothing {smoothing:g}",
         shared.get("precision") and f"{shared['precision']} precision",
     ]
     stated = [detail for detail in details if detail]
     text += f", with {listed(stated)}." if stated else "."
-    kept = {"last": "The last epoch's model", "best": "The model of the best validation epoch"}
-    if shared.get("checkpoint") in kept:
-        text += f" {kept[shared['checkpoint']]} was tested."
+    if (checkpoint := shared.get("checkpoint")) == "last":
+        text += " The last epoch's model was tested."
+    elif checkpoint:
+        metric = findings.metric(checkpoint.removeprefix("best_"))
+        text += f" The epoch with the best validation {metric.noun} was tested."
     for arm, differences in findings.having("differences").items():
         own = {key: value for key, value in differences.items() if key not in _IN_DESCRIPTION}
         if own:

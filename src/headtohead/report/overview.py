@@ -15,6 +15,7 @@ from headtohead.report.charts.parts import (
     mean_and_range,
     metric_axis,
     nudges,
+    spans_decades,
 )
 from headtohead.report.findings import FORMAT, Findings, Record, comparisons_by_arm, verdict_word
 from headtohead.report.tables.model import (
@@ -28,7 +29,6 @@ from headtohead.report.tables.model import (
 from headtohead.version import __version__
 
 CHART_NAMES = ("difference", "sweep")
-_LOG_SPAN = 10
 
 
 class Overview:
@@ -151,7 +151,7 @@ class Overview:
             return None
         by_value = dict(sorted((each.shared[self.swept], each) for each in self.studies.values()))
         values, metric = list(by_value), self.metrics[0]
-        axis = Axis(self.swept, log=0 < values[0] <= values[-1] / _LOG_SPAN, ticks=values)
+        axis = Axis(self.swept, log=spans_decades(values), ticks=values)
         span = math.log(values[-1] / values[0]) if axis.log else values[-1] - values[0]
         scores, differences = [], []
         for arm, step in zip(self.arms, nudges(len(self.arms)), strict=True):

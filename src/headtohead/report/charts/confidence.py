@@ -56,7 +56,7 @@ def risk(findings: Findings) -> Chart | None:
     if not arms:
         return None
     series = [Series("line", "risk", c["coverage"], c["risk"], arm) for arm, c in arms.items()]
-    panel = Panel(Axis("Coverage (%)", 100), Axis("Error rate (%)", 100), series)
+    panel = Panel(Axis("Coverage (%)", 100), Axis("Error rate (%)", 100, limits=(0, None)), series)
     caption = (
         "The error rate when a head answers only for the share of test examples that it is surest "
         "of. Lower is better; at full coverage it is the ordinary error rate."

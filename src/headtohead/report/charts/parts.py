@@ -28,6 +28,12 @@ def difference_axis(metric: Metric) -> Axis:
     return Axis(f"Difference in {metric.noun}{metric.difference_unit}", metric.factor)
 
 
+def spans_decades(values: Iterable[float | None]) -> bool:
+    """Whether a log axis suits `values`."""
+    known = [value for value in values if value is not None]
+    return bool(known) and 0 < min(known) <= max(known) / 10
+
+
 def nudges(count: int, span: float = 0.5) -> list[float]:
     """Offsets that set `count` series side by side at one position."""
     step = min(0.16, span / max(1, count - 1))

@@ -1,11 +1,10 @@
 """Training epoch by epoch, and results against a fixed scale."""
 
 from headtohead.report.charts.model import Axis, Chart, Guide, Key, Panel, Series
-from headtohead.report.charts.parts import arm_keys, drawn, mean_and_range, metric_axis
+from headtohead.report.charts.parts import arm_keys, drawn, mean_and_range, spans_decades
 from headtohead.report.findings import Findings, dig
 
 _FEWEST_SCALES = 3
-_LOG_SPAN = 10
 _AGAINST_SCALE = ("accuracy", "nll", "ece", "nll_scaled", "ece_scaled")
 
 
@@ -30,9 +29,8 @@ def curves(findings: Findings) -> Chart | None:
             for arm, c in drawn(findings, "curves", name).items()
             if any(value is not None for value in c["mean"])
         ]
-        known = [value for each in series for value in each.y if value is not None]
-        if known:
-            log = factor == 1 and 0 < min(known) < max(known) / _LOG_SPAN
+        if series:
+            log = factor == 1 and spans_decades(value for each in series for value in each.y)
             panels.append(
                 Panel(Axis("Epoch", whole=True), Axis(label, factor, log), series, height=0.85)
             )
@@ -57,30 +55,10 @@ def against_scale(findings: Findings) -> Chart | None:
         return None
     learned = [arm for arm in scales if policies.get(arm) == "learned"]
     baseline = [findings.baseline] if findings.baseline not in scales else []
-    panels = []
-    for name in filter(findings.measured, _AGAINST_SCALE):
-        stats = mean_and_range([findings.stat(arm, name) for arm in fixed])
-        series = [Series("path", "fixed scale", [scales[a] for a in fixed], labels=fixed, **stats)]
-        series += [
-            Series("dots", "fixed scale of one arm", [scales[arm]], [mean], arm)
-            for arm, mean in zip(fixed, stats["y"], strict=True)
-            if mean is not None
-        ]
-        series += [
-            Series("winner", "learned scale", [scales[arm]], [mean], arm)
-            for arm in learned
-            if (mean := findings.stat(arm, name).get("mean")) is not None
-        ]
-        guides = [
-            Guide("y", "baseline", mean, arm=arm, dotted=True)
-            for arm in baseline
-            if (mean := findings.stat(arm, name).get("mean")) is not None
-        ]
-        axes = (
-            Axis("Scale", log=True, ticks=sorted({scales[arm] for arm in fixed})),
-            metric_axis(findings.metric(name)),
-        )
-        panels.append(Panel(*axes, series, guides=guides, height=0.85))
+    panels = [
+        _scale_panel(findings, name, fixed, learned, baseline)
+        for name in filter(findings.measured, _AGAINST_SCALE)
+    ]
     caption = (
         "Test results against a fixed scale, raw and after temperature scaling; bars span the "
         "seeds, and each point has its arm's colour. A learned scale stands where it ended. What "
@@ -92,3 +70,25 @@ def against_scale(findings: Findings) -> Chart | None:
         *(Key(a, "dotted", a) for a in baseline),
     ]
     return Chart("Results against the scale", caption, panels, keys, (2, 3))
+
+
+def _scale_panel(
+    findings: Findings, name: str, fixed: list[str], learned: list[str], baseline: list[str]
+) -> Panel:
+    scales, metric = findings.having("scale"), findings.metric(name)
+    means = {arm: findings.stat(arm, name).get("mean") for arm in (*fixed, *learned, *baseline)}
+    stats = mean_and_range([findings.stat(arm, name) for arm in fixed])
+    along = [scales[arm] for arm in fixed]
+    series = [
+        Series("path", "fixed scale", along, labels=fixed, **stats),
+        *(Series("path", "one arm", [scales[arm]], [means[arm]], arm) for arm in fixed),
+        *(Series("winner", "learned scale", [scales[arm]], [means[arm]], arm) for arm in learned),
+    ]
+    guides = [
+        Guide("y", "baseline", mean, arm=arm, dotted=True)
+        for arm in baseline
+        if (mean := means[arm]) is not None
+    ]
+    x = Axis("Scale", log=True, ticks=sorted(set(along)))
+    y = Axis(metric.heading, metric.factor, log=spans_decades(means.values()))
+    return Panel(x, y, series, guides=guides, height=0.85)

@@ -18,6 +18,7 @@ def tuning(findings: Findings) -> Chart | None:
         f"Validation {metric.noun}{metric.level_unit}",
         metric.factor,
         limits=_without_failures(scores, metric),
+        shared=True,
         bad_end="high" if metric.higher_is_better is False else "low",
     )
     best = [

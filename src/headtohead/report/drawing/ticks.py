@@ -43,6 +43,8 @@ def ticks(axis: Axis, low: float, high: float, most: int) -> tuple[list[float], 
     found = [
         float(at) for at in locator.tick_values(low, high) if low - slack <= at <= high + slack
     ]
+    if axis.factor == 100:
+        found = [at for at in found if at <= 1 + slack] or found  # no rate is 105%
     return found, _labels([at * axis.factor for at in found])
 
 

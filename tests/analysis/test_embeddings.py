@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from pytest import approx
-from scipy.spatial.distance import pdist
+from scipy.spatial.distance import pdist, squareform
 from sklearn import metrics as sk
 from sklearn.cluster import KMeans
 
@@ -52,6 +52,18 @@ def test_retrieval_influence_removes_an_example_from_both_sides(labels):
             len(labels),
         )
         assert found[name].influence == approx(expected, abs=1e-12)
+
+
+def test_retrieval_in_blocks_agrees_with_one_full_ranking():
+    features, _ = blobs(1600, 40, 1.0)
+    labels = np.minimum(np.arange(1600) % 40, 30)  # one class is ten times the others' size
+    distances = squareform(pdist(features, "cosine")) + np.diag(np.full(1600, np.inf))
+    hits = labels[distances.argsort(axis=1)] == labels[:, None]
+    r, rank = np.bincount(labels)[labels] - 1, np.arange(1, 1601)
+    precisions = hits * hits.cumsum(axis=1) / rank * (rank <= r[:, None])
+    assert retrieve(features, labels, EPS)["map_at_r"].value == approx(
+        (precisions.sum(1) / r).mean()
+    )
 
 
 def test_queries_with_no_direction_or_no_classmate_are_counted_apart():

@@ -234,6 +234,7 @@ def test_bad_files_are_refused(tmp_path):
     np.savez(tmp_path / "unnamed.npz", model()["logits"], LABELS)
     np.save(tmp_path / "lone.npy", LABELS)
     frame(prefix="").to_csv(tmp_path / "unmarked.csv", index=False)
+    frame(names=[0, 1, 2]).assign(logit_scale=16).to_csv(tmp_path / "stray.csv", index=False)
     gap = frame()
     gap.loc[4, "logit_7"] = None
     gap.to_csv(tmp_path / "gap.csv", index=False)
@@ -242,6 +243,7 @@ def test_bad_files_are_refused(tmp_path):
         "unnamed.npz": "it has 'arr_0', 'arr_1'",
         "lone.npy": "np.savez",
         "unmarked.csv": "logit_CLASS",
+        "stray.csv": "also 'logit_scale'",
         "gap.csv": "in row 6",
         ".": "is a folder",
     }
@@ -270,6 +272,7 @@ def test_tables_read_like_arrays(tmp_path):
     frame().assign(label=LABELS).to_csv(tmp_path / "by_column.tsv", sep="\t", index=False)
     frame(names=[0, 1, 2]).iloc[:, ::-1].to_csv(tmp_path / "backwards.csv", index=False)
     frame(names=[1, 2, 3]).to_csv(tmp_path / "from_one.csv", index=False)
+    frame(names=["a", "b", "c"]).rename(columns=str.upper).to_csv(tmp_path / "upper.csv")
     chances.to_csv(tmp_path / "probabilities.csv", index=False)
     lists.to_csv(tmp_path / "lists.csv", index=False)
     lists.to_parquet(tmp_path / "lists.parquet")

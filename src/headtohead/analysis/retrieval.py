@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from headtohead.analysis.estimate import UNDEFINED, Estimate, Estimates, jackknifed
-from headtohead.analysis.vectors import directions, row_blocks, sample_rows
+from headtohead.analysis.vectors import directions, has_direction, norms_of, row_blocks, sample_rows
 
 NAMES = ("recall_at_1", "r_precision", "map_at_r")
 # Beyond the work of this many query-gallery pairs, queries are sampled. The gallery stays whole.
@@ -36,7 +36,7 @@ def retrieve(features: np.ndarray, labels: np.ndarray, eps: float, pairs: int = 
     Queries share a gallery, so they are not independent. Each example's influence comes from
     removing it on both sides, as a query and from every other query's ranking.
     """
-    units, directed = directions(features, eps)
+    directed = has_direction(norms_of(features), eps)
     usable = directed & (labels >= 0)
     sizes = np.bincount(labels[usable], minlength=max(labels.max(), 0) + 1)
     classmates = np.where(usable, sizes[labels] - 1, 0)
@@ -50,7 +50,7 @@ def retrieve(features: np.ndarray, labels: np.ndarray, eps: float, pairs: int = 
     if not len(queries):
         return dict.fromkeys(NAMES, UNDEFINED) | counts
     queries = queries[np.argsort(classmates[queries], kind="stable")]  # like depths share a block
-    scores, effects = _scan(units, labels, usable, classmates, queries)
+    scores, effects = _scan(features, labels, usable, classmates, queries)
     asked = np.isin(np.arange(len(labels)), queries)
     # Leaving out vectors with no direction can flatter a mean by as much as their share.
     floor = 2 / len(queries) ** 2 + (lost / (lost + usable.sum())) ** 2
@@ -63,7 +63,7 @@ def retrieve(features: np.ndarray, labels: np.ndarray, eps: float, pairs: int = 
 
 
 def _scan(
-    units: np.ndarray,
+    features: np.ndarray,
     labels: np.ndarray,
     usable: np.ndarray,
     classmates: np.ndarray,
@@ -75,12 +75,13 @@ def _scan(
     gallery = np.random.default_rng(0).permutation(np.flatnonzero(usable))
     column = np.empty(size, dtype=np.int64)
     column[gallery] = np.arange(len(gallery))
-    opposite = units[gallery]
-    np.negative(opposite, out=opposite)
+    units = np.empty((len(gallery), features.shape[1]))
+    for rows in row_blocks(*units.shape):
+        units[rows] = directions(features[gallery[rows]], 0)[0]
     scores, effects, far = np.zeros((3, len(NAMES), size))
     for rows in row_blocks(len(queries), size, cells=max(2**21, 32 * size)):
         asked = queries[rows]
-        distances = units[asked] @ opposite.T
+        distances = -units[column[asked]] @ units.T
         distances[np.arange(len(asked)), column[asked]] = np.inf
         ranked = gallery[_nearest(distances, classmates[asked].max() + 1)]
         hits = (labels[ranked] == labels[asked, None]) & (ranked != asked[:, None])

@@ -4,18 +4,11 @@ import re
 
 import numpy as np
 
+from headtohead.data.npz import as_text
 from headtohead.data.pool import distinct, number_labels
 from headtohead.data.problems import Problems, quoted
 
 _WHOLE = re.compile(r"(0|[1-9]\d{0,8})(?:[.,]0+)?")
-
-
-def as_text(values: np.ndarray) -> np.ndarray:
-    if values.dtype.kind == "S":
-        return np.char.decode(values, "utf-8", "backslashreplace")
-    if values.dtype.kind == "f":
-        return np.array(["" if v != v else str(v).removesuffix(".0") for v in values.tolist()], str)
-    return values if values.dtype.kind == "U" else np.array([*map(str, values.tolist())], str)
 
 
 def from_one_hot(labels: np.ndarray, rows: np.ndarray, problems: Problems) -> np.ndarray:

@@ -6,8 +6,9 @@ import numpy as np
 
 from headtohead.analysis.records import Outputs
 from headtohead.analysis.vectors import all_finite, row_blocks
-from headtohead.auditing.labels import as_text, from_one_hot, label_columns
+from headtohead.auditing.labels import from_one_hot, label_columns
 from headtohead.auditing.sources import BY_EXAMPLE, PREFIXES, Arrays, Source
+from headtohead.data.npz import as_text
 from headtohead.data.problems import Problems, counted, quoted
 
 SUM_SLACK = 5e-3  # allows probabilities that were rounded, or saved in half precision
@@ -156,7 +157,7 @@ class _Checker:
         if labels is None:
             return np.full(len(rows), -1)
         if name == "unseen":
-            text = as_text(labels.ravel())
+            text = as_text(labels)
             return np.where(np.isin(text, ("", "-1")), -1, np.unique(text, return_inverse=True)[1])
         if labels.shape == (len(rows), count):
             return from_one_hot(labels, rows, self.problems)
@@ -165,7 +166,7 @@ class _Checker:
     def _names(self, key: str, rows: np.ndarray) -> np.ndarray | None:
         if key not in self.values:
             return None
-        names = as_text(self.values[key].ravel())
+        names = as_text(self.values[key])
         self.problems.add_rows(f"A blank among the {key}", rows[names == ""], "Fill it in.")
         return names
 

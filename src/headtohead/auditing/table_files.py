@@ -1,6 +1,8 @@
 """A table of predictions, one row an example, as the arrays that an .npz file would hold."""
 
 import re
+import unicodedata
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +10,7 @@ import numpy as np
 from headtohead.data.pool import TEST, TRAIN, VAL, Needs, natural_order, number_splits
 from headtohead.data.problems import Problems, counted, quoted
 from headtohead.data.tables import Table, read_table
+from headtohead.data.text_tables import plain_name
 from headtohead.errors import InputError
 
 _TEXT = {
@@ -50,8 +53,31 @@ def read_predictions(
     values, rows = _by_split(table, by_row)
     names = list(columns[scores].values())
     if len(names) > 1 and names != [str(index) for index in range(len(names))]:
-        values["classes"] = np.array(names)
+        values["classes"] = _classes(columns[scores], set(by_row.get("labels", ())), path)
     return values, rows, table.notes, table.warnings
+
+
+def _classes(columns: dict[str, str], labels: set[str], path: Path) -> np.ndarray:
+    """The classes that the headers name, spelled as the labels spell them: LOGIT_CAT is cat."""
+    endings = set(columns.values())
+    strays = [name for name, end in columns.items() if not end.isdecimal() and end not in labels]
+    if strays and {"0", "1"} <= endings:
+        raise InputError(
+            f"{path} has numbered columns of scores and also {quoted(strays)}, which matches no "
+            "label. If that is no class, rename or remove it; if it is, give it the next number."
+        )
+    spellings = defaultdict(list)
+    for label in labels - endings:
+        spellings[_folded(label)].append(label)
+    names = []
+    for end in columns.values():
+        alike = [] if end in labels else spellings[_folded(end)]
+        names.append(alike[0] if len(alike) == 1 else end)
+    return np.array(names)
+
+
+def _folded(name: str) -> str:
+    return plain_name(unicodedata.normalize("NFC", name))
 
 
 def _columns(table: Table, role: str) -> dict[str, str]:

@@ -1,0 +1,110 @@
+"""A saved run as a card and tensors, with its adjustment folded into its head."""
+
+from dataclasses import replace
+from importlib import metadata
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from headtohead.analysis.calibration import fit_temperature
+from headtohead.models.pretrained import load_backbone
+from headtohead.serving.card import Card
+from headtohead.serving.choice import Chosen
+from headtohead.serving.inputs import INHERITED_KEYS
+from headtohead.spec.model import HeadSpec
+from headtohead.spec.parse import parse
+from headtohead.spec.preprocessing import Preprocessing
+from headtohead.study.adjust import METHODS
+from headtohead.version import __version__
+
+State = dict[str, Tensor]
+
+
+def trained_state(chosen: Chosen) -> State:
+    return safetensors.torch.load_file(chosen.reader.folder.run(chosen.run).weights)
+
+
+def assemble(chosen: Chosen) -> tuple[Card, State]:
+    record, data, encoder = chosen.record, chosen.reader.data, chosen.recipe.encoder
+    state = trained_state(chosen)
+    head, scale, head_state = _head(chosen, state)
+    state = {key: t for key, t in state.items() if key.startswith("encoder.")} | head_state
+    preprocessing = parse(Preprocessing, record["preprocessing"])
+    width = None
+    if encoder.frozen:  # the run began at the backbone's features, and holds nothing before them
+        backbone = load_backbone(encoder)
+        state |= {f"backbone.{key}": t for key, t in backbone.module.state_dict().items()}
+        state["centre"] = torch.tensor(preprocessing.mean or [0.0] * backbone.width)
+        preprocessing, width = backbone.preprocessing, backbone.width
+    elif encoder.pretrained:
+        projected = encoder.dim is not None
+        width = state["encoder.1.weight"].shape[1] if projected else record["contract"]["dimension"]
+    val = chosen.adjusted(chosen.trained).val
+    assert val is not None
+    card = Card(
+        classes=tuple(data["classes"]),
+        temperature=fit_temperature(val.logits, val.labels),
+        preprocessing=preprocessing,
+        encoder=replace(encoder, weights=None),
+        backbone_width=width,
+        head=head,
+        scale=scale,
+        contract=_contract(chosen),
+        feature_names=data["feature_names"] and tuple(data["feature_names"]),
+        reading={key: data["spec"][key] for key in INHERITED_KEYS if data["spec"].get(key)},
+        origin=_origin(chosen),
+    )
+    return card, {key: tensor.contiguous() for key, tensor in state.items()}
+
+
+def _head(chosen: Chosen, state: State) -> tuple[HeadSpec, float | None, State]:
+    """The head to ship, its scale and its tensors. Every scale policy ends as a fixed number."""
+    spec, scale, trained = chosen.recipe.head, chosen.record["scale"], chosen.trained
+    tensors = {key: tensor for key, tensor in state.items() if key.startswith("head.")}
+    shift = np.zeros(len(chosen.reader.train_counts))
+    match chosen.arm.spec.adjust:
+        case "logit_adjust":  # a shift after the head suits users' own heads too
+            shift = chosen.adjusted(replace(trained, bias=None)).bias  # type: ignore[assignment]
+        case "tau_norm":
+            spec = HeadSpec(bias=False, eps=spec.eps)
+            tensors = {"head.weight": _tensor(chosen.adjusted(trained).weights)}
+        case "nearest_mean":
+            spec = HeadSpec(
+                normalise_features=True, normalise_weights=True, bias=False, eps=spec.eps
+            )
+            scale, tensors = chosen.strength, {"head.weight": _tensor(trained.class_means)}
+    tensors["shift"] = _tensor(shift)
+    if spec.scaled:
+        tensors = {key: t for key, t in tensors.items() if not key.startswith("head.scale.")}
+        return spec, scale, tensors | {"head.scale.value": torch.tensor(float(scale))}
+    return spec, None, tensors
+
+
+def _tensor(array: np.ndarray | None) -> Tensor:
+    return torch.tensor(array, dtype=torch.float32)
+
+
+def _contract(chosen: Chosen) -> dict[str, object]:
+    contract, method = chosen.record["contract"], METHODS.get(chosen.arm.spec.adjust)
+    if method is None:
+        return contract
+    formula = method.formula.format(trained=contract["formula"])
+    return contract | {"formula": formula, method.setting: chosen.strength}
+
+
+def _origin(chosen: Chosen) -> dict[str, object]:
+    encoder, data = chosen.recipe.encoder, chosen.reader.data
+    libraries = ["torch", *[encoder.kind] * encoder.pretrained]
+    return {
+        "arm": chosen.arm.spec.name,
+        "reason": chosen.reason,
+        "seed": chosen.record["spec"]["seed"],
+        "run": chosen.run,
+        "metric": chosen.metric,
+        "validation_score": chosen.score,
+        "data": data["name"],
+        "data_fingerprint": data["fingerprint"],
+        "versions": {"headtohead": __version__} | {n: metadata.version(n) for n in libraries},
+    }

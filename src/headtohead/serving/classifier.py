@@ -1,0 +1,117 @@
+"""The network that ships: from pixels or vectors to a calibrated answer."""
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from headtohead.errors import InputError
+from headtohead.models.formula import lengths
+from headtohead.models.heads import Head
+from headtohead.models.network import Standardise, build_encoder
+from headtohead.models.own import add_import_paths, instantiate, with_source_hash
+from headtohead.models.pretrained import empty_backbone
+from headtohead.serving.card import Card
+from headtohead.spec.model import OwnCode
+
+VALIDITY = ("valid", "zero", "below_eps", "non_finite")
+Folder = str | os.PathLike[str]
+
+
+class Answer(NamedTuple):
+    """For a batch. These are also the ONNX file's outputs."""
+
+    logits: Tensor
+    probabilities: Tensor  # calibrated; NaN where the input is not valid
+    prediction: Tensor  # −1 where the input is not valid
+    features: Tensor
+    feature_norm: Tensor
+    validity: Tensor  # an index into VALIDITY
+
+
+class Classifier(nn.Module):
+    """Its tensors are those of model.safetensors. `encoder` is named as in a saved run."""
+
+    centre: Tensor
+    shift: Tensor
+
+    def __init__(self, card: Card) -> None:
+        super().__init__()
+        spec, shape, width = card.encoder, card.preprocessing.shape, card.backbone_width or 0
+        self.temperature, self.eps = card.temperature, card.head.eps
+        self.takes_vectors = not card.takes_images
+        self.takes_embeddings = self.takes_vectors and spec.kind == "identity"
+        self.standardise = Standardise(card.preprocessing)
+        self.backbone = empty_backbone(spec) if spec.frozen else None
+        if spec.frozen:
+            self.register_buffer("centre", torch.zeros(width))
+        tuned = (empty_backbone(spec), width) if spec.pretrained and not spec.frozen else None
+        self.encoder, width = build_encoder(spec, (width,) if spec.frozen else shape, tuned)
+        self.head = _head(card, width)
+        self.register_buffer("shift", torch.zeros(len(card.classes)))
+
+    def forward(self, inputs: Tensor) -> Answer:
+        """`inputs` are uint8 [B, C, H, W] or float32 [B, D]."""
+        features = self.standardise(inputs).contiguous()
+        if self.backbone is not None:
+            features = self.backbone(features) - self.centre
+        features = self.encoder(features)
+        logits, norms = self.logits(features), lengths(features)
+        finite = features.isfinite().all(-1) & logits.isfinite().all(-1)
+        if self.takes_vectors:  # an encoder may turn an infinity into an ordinary number
+            finite = finite & inputs.isfinite().all(-1)
+        # Centring or a projection would lend a direction to an embedding that has none.
+        shortest = torch.minimum(norms, lengths(inputs)) if self.takes_embeddings else norms
+        validity = torch.where(
+            finite, (shortest < self.eps).long() * (2 - (shortest == 0).long()), 3
+        )
+        valid = validity == 0
+        probabilities = (logits / self.temperature).softmax(-1)
+        return Answer(
+            logits,
+            torch.where(valid.unsqueeze(-1), probabilities, torch.nan),
+            torch.where(valid, logits.argmax(-1), -1),
+            features,
+            torch.where(finite, norms, torch.nan),
+            validity,
+        )
+
+    def logits(self, features: Tensor) -> Tensor:
+        return self.head(features) + self.shift
+
+
+def _head(card: Card, width: int) -> nn.Module:
+    spec = card.head
+    if spec.own:
+        return instantiate(spec.own, width, len(card.classes))
+    return Head(
+        width,
+        len(card.classes),
+        normalise_features=spec.normalise_features,
+        normalise_weights=spec.normalise_weights,
+        bias=spec.bias,
+        scale=card.scale,
+        eps=spec.eps,
+    )
+
+
+def admit_own_code(needed: Iterable[OwnCode], folders: Sequence[Folder]) -> list[str]:
+    """Import `needed` if the user has said where it lies. Returns the targets edited since."""
+    codes = list(needed)
+    if not codes:
+        return []
+    if not folders:
+        raise InputError(
+            f"This model runs the Python code {' and '.join(code.target for code in codes)}, which "
+            "is imported only if you say so. If you trust it, give its folder as --config-dir DIR "
+            "(in Python, config_dir=); for an installed package, any folder will do."
+        )
+    paths = [Path(folder).expanduser().absolute() for folder in folders]
+    for path in paths:
+        if not path.is_dir():
+            raise InputError(f"--config-dir {path} is no folder. Give the one that holds the code.")
+    add_import_paths(map(str, paths))
+    return [code.target for code in codes if with_source_hash(code).source != code.source]

@@ -1,0 +1,171 @@
+"""Whatever `predict` is handed, as the vectors or images that a model takes."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from headtohead.data.augment import plain_view
+from headtohead.data.images import UnreadableImage, decode, standardise
+from headtohead.data.problems import quoted
+from headtohead.data.unlabelled import read_inputs
+from headtohead.errors import InputError, unknown
+from headtohead.serving.card import Card
+from headtohead.spec.data import DataSpec
+from headtohead.spec.parse import parse
+
+# What the columns and folders mean carries over from training. How a file is written does not.
+INHERITED_KEYS = (
+    *("label_column", "path_column", "id_column", "feature_columns", "ignore_columns"),
+    "class_depth",
+)
+READING_KEYS = (*INHERITED_KEYS, "separator", "decimal", "encoding")
+_IMAGES_AT_ONCE, _VECTORS_AT_ONCE = 32, 1024
+_EMPTY = "There is nothing to classify: the input is empty."
+
+
+@dataclass(frozen=True)
+class Source:
+    """Either `vectors`, or `images`, each of which is called to open it."""
+
+    ids: list[str]
+    vectors: np.ndarray | None = None
+    images: Sequence[Callable[[], Image.Image]] = ()
+    labels: list[str] | None = None
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def batches(self, card: Card) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Inputs as the network takes them, and which of them could be read."""
+        size = _IMAGES_AT_ONCE if card.takes_images else _VECTORS_AT_ONCE
+        for start in range(0, len(self.ids), size):
+            rows = range(start, min(start + size, len(self.ids)))
+            readable = np.ones(len(rows), bool)
+            if self.vectors is not None:
+                yield np.array(self.vectors[start : rows.stop], order="C"), readable
+                continue
+            pixels = np.zeros((len(rows), *card.preprocessing.shape), np.uint8)
+            for place, row in enumerate(rows):
+                try:
+                    pixels[place] = plain_view(self.images[row](), card.preprocessing)
+                except UnreadableImage:
+                    readable[place] = False
+            yield pixels, readable
+
+
+def as_source(given: Any, card: Card, keys: Mapping[str, Any]) -> Source:
+    if isinstance(given, str | os.PathLike):
+        source = _from_path(given, card, keys)
+    elif isinstance(given, Image.Image):
+        source = _from_images([given])
+    elif isinstance(given, list | tuple) and given and all(map(_is_image, given)):
+        source = _from_images(given)
+    elif hasattr(given, "columns") and hasattr(given, "index"):
+        source = _from_frame(given, card)
+    else:
+        source = _from_array(given, card)
+    _check_kind(card, images=source.vectors is None)
+    if source.vectors is not None and source.vectors.shape[1] != card.preprocessing.shape[0]:
+        raise InputError(
+            f"The input's vectors have {source.vectors.shape[1]} values, and the model takes "
+            f"{card.preprocessing.shape[0]}. Make them as the training data was made."
+        )
+    return source
+
+
+def _check_kind(card: Card, images: bool) -> None:
+    if card.takes_images and not images:
+        raise InputError(
+            "This model takes images, not vectors or arrays. Give image files, a folder or a "
+            "manifest; in Python, also PIL images (see Image.fromarray)."
+        )
+    if images and not card.takes_images:
+        raise InputError(
+            f"This model takes vectors of {card.preprocessing.shape[0]} values, not images. "
+            "Give a table or an .npz file."
+        )
+
+
+def _from_path(path: str | os.PathLike[str], card: Card, keys: Mapping[str, Any]) -> Source:
+    for key in keys:
+        if key not in READING_KEYS:
+            raise unknown("key", f"dataset.{key}", (f"dataset.{name}" for name in READING_KEYS))
+    spec = parse(DataSpec, {**card.reading, **keys}, "dataset")
+    names = None if "feature_columns" in keys else card.feature_names
+    read = read_inputs(path, names, spec, keep_unreadable=True)
+    labels = None if read.labels is None else read.labels.tolist()
+    about = {"labels": labels, "notes": read.notes, "warnings": read.warnings}
+    if isinstance(files := read.inputs, np.ndarray):
+        return Source(read.ids.tolist(), files, **about)
+    readable = files.shapes.any(axis=1)
+
+    def opened(row: int) -> Image.Image:
+        if not readable[row]:
+            raise UnreadableImage
+        return files.open(row)
+
+    return Source(read.ids.tolist(), None, [partial(opened, r) for r in range(len(read))], **about)
+
+
+def _is_image(item: Any) -> bool:
+    return isinstance(item, str | os.PathLike | Image.Image)
+
+
+def _from_images(images: Sequence[Any]) -> Source:
+    ids, openers = [], []
+    for place, image in enumerate(images):
+        in_memory = isinstance(image, Image.Image)
+        ids.append(str(place) if in_memory else os.fspath(image))
+        openers.append(partial(_loaded, image) if in_memory else partial(_decoded, image))
+    return Source(ids, None, openers)
+
+
+def _loaded(image: Image.Image) -> Image.Image:
+    try:
+        return standardise(image)
+    except OSError as error:  # Pillow reads a file's pixels only now
+        raise UnreadableImage(str(error)) from error
+
+
+def _decoded(path: str | os.PathLike[str]) -> Image.Image:
+    return decode(str(Path(path).expanduser()))
+
+
+def _from_frame(frame: Any, card: Card) -> Source:
+    """A pandas table's columns go by name where the training data's had names."""
+    present = {str(column): column for column in frame.columns}
+    if names := card.feature_names:
+        if missing := [name for name in names if name not in present]:
+            raise InputError(
+                f"The table has {len(names) - len(missing)} of the model's {len(names)} columns: "
+                f"it lacks {quoted(missing, 5)}. To go by position, give frame.to_numpy()."
+            )
+        frame = frame[[present[name] for name in names]]
+    vectors = _from_array(frame.to_numpy(na_value=np.nan), card).vectors
+    return Source([str(label) for label in frame.index], vectors)
+
+
+def _from_array(given: Any, card: Card) -> Source:
+    if isinstance(given, list | tuple) and not given:
+        raise InputError(_EMPTY)
+    _check_kind(card, images=False)
+    if isinstance(given, torch.Tensor):
+        given = given.detach().cpu().float()
+    try:
+        with np.errstate(over="ignore"):  # too large for float32: marked as not finite
+            vectors = np.asarray(given, np.float32)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"Vectors must be numbers, in rows of one length: {error}") from error
+    width = card.preprocessing.shape[0]
+    if vectors.ndim not in (1, 2):
+        raise InputError(f"Vectors must have the shape [N, {width}], not {list(vectors.shape)}.")
+    if not vectors.size:
+        raise InputError(_EMPTY)
+    vectors = np.atleast_2d(vectors)
+    return Source([str(row) for row in range(len(vectors))], vectors)

@@ -1,0 +1,88 @@
+"""What a model answered, one row an input."""
+
+from collections import Counter
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from headtohead.data.problems import quoted
+from headtohead.report.escaping import csv_text
+from headtohead.store import files
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_REASONS = {
+    "zero": "no direction (zero)",
+    "below_eps": "no direction (shorter than eps)",
+    "non_finite": "NaN or infinity",
+    "unreadable": "not a readable image",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Predictions:
+    """Where `validity` is not "valid", the prediction is None and the probabilities are NaN."""
+
+    ids: np.ndarray  # str
+    prediction: np.ndarray  # class names
+    confidence: np.ndarray  # after temperature scaling, as are `probabilities`
+    raw_confidence: np.ndarray
+    feature_norm: np.ndarray
+    validity: np.ndarray  # str
+    probabilities: np.ndarray  # [N, classes]
+    logits: np.ndarray  # [N, classes]
+    labels: np.ndarray | None  # str, empty where an input has none
+    embeddings: np.ndarray | None  # [N, features], before normalisation
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @property
+    def valid(self) -> np.ndarray:
+        return self.validity == "valid"
+
+    def to_frame(self) -> "pd.DataFrame":
+        """The columns of `headtohead predict`'s CSV file."""
+        import pandas as pd
+
+        return pd.DataFrame(_columns(self))
+
+
+def only_valid(predictions: Predictions) -> Predictions:
+    columns = {field.name: getattr(predictions, field.name) for field in fields(predictions)}
+    keep = predictions.valid
+    return replace(predictions, **{k: v[keep] for k, v in columns.items() if v is not None})
+
+
+def describe_invalid(predictions: Predictions) -> str:
+    counts = Counter(predictions.validity[~predictions.valid].tolist())
+    kinds = [
+        f"{_REASONS[kind]}: {quoted(predictions.ids[predictions.validity == kind].tolist(), 5)}"
+        for kind in counts
+    ]
+    share = f"{counts.total():,} of {len(predictions):,}"
+    return f"{share} inputs cannot be classified ({'; '.join(kinds)})"
+
+
+def write_csv(path: Path, predictions: Predictions) -> None:
+    columns = _columns(predictions)
+    cells = (map(_cell, column.tolist()) for column in columns.values())
+    files.write_text(path, csv_text(list(columns), zip(*cells, strict=True)))
+
+
+def _cell(value: Any) -> str | None:
+    if not isinstance(value, float):
+        return value
+    return None if np.isnan(value) else f"{value:.7g}"
+
+
+def _columns(predictions: Predictions) -> dict[str, np.ndarray]:
+    names = ("prediction", "confidence", "raw_confidence", "feature_norm", "validity")
+    labelled = {} if predictions.labels is None else {"label": predictions.labels}
+    return {
+        "id": predictions.ids,
+        **{name: getattr(predictions, name) for name in names},
+    } | labelled

@@ -12,5 +12,5 @@ hydra:
     n_trials: 24
     n_jobs: 4 # trials asked for at a time
     params:
-      optim.lr: tag(log, interval(0.003, 3.0))
+      optim.lr: tag(log, interval(0.001, 1.0))
       optim.weight_decay: tag(log, interval(0.000001, 0.01))

@@ -222,3 +222,28 @@ def test_own_code_is_exported_and_imported_only_on_request(tmp_path, monkeypatch
     with pytest.warns(UserWarning, match="edited"):
         load(model, config_dir=mine)
     assert run("export", study, "--out", model, "--arm", "own", "--config-dir", mine) == 2
+
+
+FORGETFUL = """
+import torch
+
+class Projection(torch.nn.Module):
+    def __init__(self, shape):
+        super().__init__()
+        self.matrix = torch.randn(shape[0], 5)
+
+    def forward(self, inputs):
+        return inputs @ self.matrix
+"""
+
+
+def test_an_encoder_whose_state_is_not_saved_is_not_exported(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "forgetful.py").write_text(FORGETFUL)
+    (tmp_path / "encoder").mkdir()
+    (tmp_path / "encoder" / "mine.yaml").write_text("_target_: forgetful.Projection\n")
+    write_vectors(tmp_path / "data.npz")
+    keys = [f"data={tmp_path / 'data.npz'}", "encoder=mine", "epochs=1", f"out={tmp_path / 'run'}"]
+    assert run("train", *keys, *QUICK, "--config-dir", tmp_path) == 0
+    assert run("export", tmp_path / "run", "--out", tmp_path / "m", "--config-dir", tmp_path) == 1
+    assert "state_dict" in capsys.readouterr().err

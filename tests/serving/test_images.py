@@ -27,6 +27,7 @@ from tests.serving.builders import (
 )
 
 pytest.importorskip("timm")
+pytestmark = pytest.mark.filterwarnings("ignore:The temperature is at its bound")
 TINY = ["arms=linear,cosine_learned", "trials=0", "seeds=1", "epochs=2", "encoder.image_size=32"]
 ENCODERS = {
     "frozen": ["encoder.centre=true"],

@@ -196,3 +196,12 @@ def test_a_damaged_or_later_model_is_refused(vector_model, tmp_path, change, mes
 def test_a_study_is_not_taken_for_a_model(vector_study):
     with pytest.raises(InputError, match="headtohead export"):
         load(vector_study[0])
+
+
+def test_a_temperature_at_its_bound_warns_and_overflows_nothing(table_model, tmp_path):
+    folder = shutil.copytree(table_model[0], tmp_path / "model")
+    card = read_json(folder / "model.json") | {"temperature": 0.01}
+    (folder / "model.json").write_text(json.dumps(card))
+    with pytest.warns(UserWarning, match="not calibrated"):
+        model = load(folder)
+    assert model.predict([3e37, 0, 0, 0, 0, 0]).confidence.tolist() == [1]

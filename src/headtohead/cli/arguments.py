@@ -100,7 +100,7 @@ def read_arguments(words: list[str]) -> argparse.Namespace:
         for name, (summary, examples) in _HELP.items()
     }
     _add_arguments(each)
-    if words and words[0] in ("compare", "train"):  # keys may stand before and after the flags
+    if words and words[0] in ("compare", "train", "predict"):  # keys may follow the flags
         return each[words[0]].parse_intermixed_args(words[1:], argparse.Namespace(command=words[0]))
     return parser.parse_args(words or ["--help"])
 
@@ -130,6 +130,7 @@ def _add_arguments(each: dict[str, Any]) -> None:
     add = each["predict"].add_argument
     add("model", type=_path, metavar="MODEL")
     add("input", type=_path, metavar="INPUT", help="an image, a folder, a manifest or vectors")
+    add("keys", nargs="*", metavar="dataset.key=value", help="how to read INPUT, if it is unclear")
     add("--out", type=_path, required=True, metavar="FILE.csv")
     add(
         "--invalid",

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hydra import compose, initialize_config_dir
+from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException, MissingConfigException
@@ -31,8 +32,9 @@ class Composer:
     def __init__(self, config_dirs: Sequence[Path]) -> None:
         self.config_dirs = config_dirs
         self.loader = GlobalHydra.instance().config_loader()
+        last = SearchPathQuery(provider="schema")
         for folder in config_dirs:
-            self.loader.get_search_path().append("command-line", f"file://{folder}")
+            self.loader.get_search_path().prepend("command-line", f"file://{folder}", anchor=last)
         self.loader.repository.initialize_sources(self.loader.get_search_path())  # type: ignore
         self.parser = OverridesParser.create(self.loader)
         self.groups = sorted(set(self.loader.list_groups("")) - {"hydra"})

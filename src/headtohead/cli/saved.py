@@ -37,9 +37,9 @@ def report(paths: Sequence[Path], out: Path | None) -> int:
 
     folders = [folder for path in paths for folder in study_folders(path)]
     studies = [(folder.path, results) for folder in folders for results in _results(folder)]
-    if out is not None and StudyFolder(out).exists():
-        if [out.resolve()] != [folder.path.resolve() for folder in folders]:
-            raise InputError(f"{out} holds another study. Choose another --out.")
+    reported = [folder.path.resolve() for folder in folders]
+    if out is not None and StudyFolder(out).exists() and reported != [out.resolve()]:
+        raise InputError(f"{out} holds another study. Choose another --out.")
     if len(studies) == 1:
         folder, results = studies[0]
         print_summary(results, write_report(results, out or folder), Console())

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from headtohead.analysis.calibration import at_bound
 from headtohead.data.problems import counted, quoted
 from headtohead.errors import InputError
 from headtohead.progress import say, track
@@ -38,7 +37,7 @@ def export(arguments: Namespace) -> int:
         f"Next: headtohead predict {shlex.quote(str(out))} INPUT --out predictions.csv",
     ]
     print("\n".join(map(visible, lines)))
-    _warn(_temperature_warning(card.temperature))
+    _warn(card.cautions())
     return 0
 
 
@@ -46,12 +45,12 @@ def predict(arguments: Namespace) -> int:
     _check_output("--out", arguments.out, ".csv", arguments.input)
     if arguments.embeddings:
         _check_output("--embeddings", arguments.embeddings, ".npz", arguments.input)
-    keys, device = _reading_keys(getattr(arguments, "keys", ())), choose_device(arguments.device)
+    keys, device = _reading_keys(arguments.keys), choose_device(arguments.device)
     card, module, cautions = open_model(arguments.model, arguments.config_dir)
     source = as_source(arguments.input, card, keys)
     for note in source.notes:
         say(note)
-    _warn([*cautions, *source.warnings, *_temperature_warning(card.temperature)])
+    _warn([*cautions, *source.warnings])
     with track("Predicting", len(source.ids)) as advance:
         found = classify(card, module.to(device), source, bool(arguments.embeddings), advance)
     predictions, cautions = apply_policy(found, arguments.invalid)
@@ -91,14 +90,6 @@ def _reading_keys(words: Sequence[str]) -> dict[str, Any]:
             whole = key == "class_depth" and value.isdecimal()
             keys[key] = int(value) if whole else value.strip("'\"")
     return keys
-
-
-def _temperature_warning(temperature: float) -> list[str]:
-    text = (
-        f"The temperature is at its bound ({temperature:g}), as when every validation example is "
-        "right or the model is at chance. Confidence is then not calibrated: see raw_confidence."
-    )
-    return [text] * at_bound(temperature)
 
 
 def _warn(warnings: Sequence[str]) -> None:

@@ -1,6 +1,7 @@
 """The arithmetic of every head, for one model or a stack of them.
 
 A stack's weights are [members, classes, features], and its activations [batch, members, ...].
+In memory the batch axis comes last, where products need no copy and short rows still vectorise.
 """
 
 from contextlib import AbstractContextManager, nullcontext
@@ -14,15 +15,27 @@ from torch.nn import functional
 def affine(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if weight.ndim == 2:
         return functional.linear(inputs, weight, bias)
-    if inputs.ndim == 2:  # every member sees the same inputs, so one product serves them all
-        flat_bias = None if bias is None else bias.flatten()
-        flat = functional.linear(inputs, weight.flatten(0, 1), flat_bias)
-        return flat.unflatten(1, weight.shape[:2])
-    # Weights on the left: their gradient then comes out in their own layout, with no copy.
-    columns = inputs.permute(1, 2, 0)
-    if bias is None:
-        return torch.bmm(weight, columns).permute(2, 0, 1)
-    return torch.baddbmm(bias.unsqueeze(2), weight, columns).permute(2, 0, 1)
+    return _columns(inputs, weight, bias).permute(2, 0, 1)
+
+
+def _columns(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """A stack's products, as [members, outputs, batch]."""
+    if inputs.ndim == 3:
+        columns = inputs.permute(1, 2, 0)
+        return weight @ columns if bias is None else bias.unsqueeze(2).baddbmm(weight, columns)
+    rows = weight.flatten(0, 1)  # every member sees the same inputs: one product serves them all
+    flat = rows @ inputs.T if bias is None else bias.view(-1, 1).addmm(rows, inputs.T)
+    return flat.unflatten(0, weight.shape[:2])
+
+
+def stacked_scores(
+    features: Tensor, weight: Tensor, normalise_features: bool, normalise_weights: bool, eps: float
+) -> Tensor:
+    """The products of `unit` vectors for a whole stack, in far fewer passes over its weights."""
+    if normalise_features and features.ndim == 2:
+        features, normalise_features = unit(features, eps), False
+    switches = (normalise_features, normalise_weights)
+    return _NormalisedProducts.apply(features, weight, switches, eps).permute(2, 0, 1)
 
 
 def unit(vectors: Tensor, eps: float) -> Tensor:
@@ -56,6 +69,54 @@ def without_autocast(device: torch.device) -> AbstractContextManager[Any]:
     if device.type != "meta" and torch.is_autocast_enabled(device.type):
         return torch.autocast(device.type, enabled=False)
     return nullcontext()
+
+
+class _NormalisedProducts(torch.autograd.Function):
+    """Divides the products by the lengths, rather than the vectors.
+
+    A length past 1e19, whose square overflows, gives NaN, and so counts as divergence.
+    """
+
+    @staticmethod
+    def forward(
+        ctx: Any, features: Tensor, weight: Tensor, switches: tuple[bool, bool], eps: float
+    ) -> Tensor:
+        scores, ctx.feature_factors, ctx.weight_factors = _columns(features, weight), None, None
+        if switches[0]:
+            length = features.permute(1, 2, 0).square().sum(1, keepdim=True).sqrt()
+            ctx.feature_factors = _factors(length, eps)
+            scores *= ctx.feature_factors[0]
+        if switches[1]:
+            ctx.weight_factors = _factors(
+                torch.linalg.vector_norm(weight, dim=2, keepdim=True), eps
+            )
+            scores *= ctx.weight_factors[0]
+        ctx.save_for_backward(features, weight, scores)
+        return scores
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor, None, None]:
+        features, weight, scores = ctx.saved_tensors
+        radial = gradient * scores  # the part that would only lengthen a vector
+        for factors in filter(None, (ctx.feature_factors, ctx.weight_factors)):
+            gradient = gradient * factors[0]
+        for_weight = gradient @ (features if features.ndim == 2 else features.transpose(0, 1))
+        if ctx.weight_factors:
+            for_weight.addcmul_(weight, radial.sum(2, keepdim=True) * ctx.weight_factors[1])
+        if not ctx.needs_input_grad[0]:
+            return None, for_weight, None, None
+        columns = weight.mT @ gradient
+        if ctx.feature_factors:
+            pull = radial.sum(1, keepdim=True) * ctx.feature_factors[1]
+            columns.addcmul_(features.permute(1, 2, 0), pull)
+        for_features = columns.sum(0).T if features.ndim == 2 else columns.permute(2, 0, 1)
+        return for_features, for_weight, None, None
+
+
+def _factors(length: Tensor, eps: float) -> tuple[Tensor, Tensor]:
+    """`1 / max(length, eps)`, and what its gradient takes of the vector. Both are 0 for zero."""
+    inverse = (length > 0) / length.clamp_min(eps).nan_to_num(torch.nan, torch.nan)
+    return inverse, torch.where(length < eps, 0.0, -inverse * inverse)
 
 
 class _SaturatingCast(torch.autograd.Function):

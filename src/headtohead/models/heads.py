@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from headtohead.models.formula import (
     affine,
     lengths,
+    stacked_scores,
     unit,
     widen,
     without_autocast,
@@ -72,6 +73,9 @@ class Head(nn.Module):
 
     def scores(self, features: Tensor, bias: Tensor | None = None) -> Tensor:
         """The products of features and weights, before the scale."""
+        switches = (self.normalise_features, self.normalise_weights)
+        if self.weight.ndim == 3 and any(switches):
+            return stacked_scores(features, self.weight, *switches, self.eps)
         dtype = working_dtype(features, self.weight)
         with without_autocast(features.device):
             features = self._operand(features, self.normalise_features, dtype)

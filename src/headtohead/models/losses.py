@@ -2,7 +2,6 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from headtohead.models.heads import Head
 from headtohead.models.scales import class_index
@@ -51,9 +50,9 @@ class Objective(nn.Module):
 
 def cross_entropy(logits: Tensor, labels: Tensor, label_smoothing: float = 0.0) -> Tensor:
     """Each example's loss under each member, as [batch, members]."""
-    return functional.cross_entropy(
-        logits.reshape(-1, logits.shape[-1]),
-        class_index(labels, logits).flatten(),
-        reduction="none",
-        label_smoothing=label_smoothing,
-    ).view(len(labels), -1)
+    by_member = logits.reshape(len(labels), -1, logits.shape[-1]).permute(1, 2, 0)
+    log_probabilities = by_member.log_softmax(1)  # along a stack's layout in memory
+    own = log_probabilities.gather(1, labels.expand(len(by_member), 1, -1)).squeeze(1)
+    if label_smoothing:
+        own = own.lerp(log_probabilities.mean(1), label_smoothing)
+    return -own.T

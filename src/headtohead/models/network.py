@@ -96,7 +96,7 @@ def _build_head(recipe: Recipe, width: int, classes: int, steps: int) -> nn.Modu
         normalise_features=spec.normalise_features,
         normalise_weights=spec.normalise_weights,
         bias=spec.bias,
-        scale=recipe.scale and build_scale(recipe.scale, classes, steps),
+        scale=build_scale(recipe.scale, classes, steps) if recipe.scale else None,
         eps=spec.eps,
     )
     if spec.plain_linear and recipe.encoder.fixed:

@@ -22,7 +22,7 @@ from headtohead.spec.preprocessing import Preprocessing
 
 State = dict[str, Tensor]
 _CLASSIFIERS = ("fc", "classifier", "heads", "head")
-# The prefixes of DataParallel and torch.compile; then torchvision's published DenseNet and ViT files.
+# The prefixes of DataParallel and torch.compile; then torchvision's DenseNet and ViT downloads.
 _RENAMED = (
     (r"^(module\.|_orig_mod\.)+", ""),
     (r"(denselayer\d+\.(?:norm|conv))\.([12])\.", r"\1\2."),
@@ -145,7 +145,8 @@ def _timm(name: str, size: int | None, download: bool) -> tuple[nn.Module, Prepr
             "another model, or encode the images yourself and give the vectors as data=."
         )
     # A transformer's position embeddings are resampled to the size that it is built for.
-    sized = {"img_size": size} if size and published and published.fixed_input_size else {}
+    fixed = size and published and published.fixed_input_size
+    sized: dict[str, Any] = {"img_size": size} if fixed else {}
     try:
         module = timm.create_model(name, pretrained=download, num_classes=0, **sized)
     except Exception as error:  # the hub's client has errors of its own

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from headtohead.analysis.calibration import at_bound
 from headtohead.errors import InputError
 from headtohead.spec.model import EncoderSpec, HeadSpec, OwnCode
 from headtohead.spec.parse import parse, plain, require
@@ -41,6 +42,14 @@ class Card:
     @property
     def takes_images(self) -> bool:
         return len(self.preprocessing.shape) == 3
+
+    def cautions(self) -> list[str]:
+        if not at_bound(self.temperature):
+            return []
+        return [
+            f"The temperature is at its bound ({self.temperature:g}), as when all of validation is "
+            "right or the model is at chance. The confidence is not calibrated: see raw_confidence."
+        ]
 
     def own_code(self) -> Iterator[OwnCode]:
         return (code for code in (self.encoder.own, self.head.own) if code)

@@ -91,7 +91,10 @@ def _original_network(chosen: Chosen, card: Card, shape: tuple[int, ...]) -> Net
     # A fine-tuned run holds its whole backbone, so the weights that it began from may be gone.
     tuned = spec.pretrained and not spec.frozen
     backbone = (empty_backbone(spec), card.backbone_width or 0) if tuned else None
-    encoder, width = build_encoder(spec, shape, backbone)
+    with torch.random.fork_rng(devices=[]):
+        # Not the reloaded model's random numbers, so that state which was never saved shows.
+        torch.default_generator.manual_seed(torch.initial_seed() ^ 1)
+        encoder, width = build_encoder(spec, shape, backbone)
     head_alone = replace(recipe, encoder=EncoderSpec("identity"))
     network = build_network(head_alone, (width,), len(card.classes), chosen.record["steps"], (0, 0))
     network.encoder = encoder

@@ -69,7 +69,7 @@ class Classifier(nn.Module):
             finite, (shortest < self.eps).long() * (2 - (shortest == 0).long()), 3
         )
         valid = validity == 0
-        probabilities = (logits / self.temperature).softmax(-1)
+        probabilities = ((logits - logits.amax(-1, keepdim=True)) / self.temperature).softmax(-1)
         return Answer(
             logits,
             torch.where(valid.unsqueeze(-1), probabilities, torch.nan),

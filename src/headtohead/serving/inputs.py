@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ import torch
 from PIL import Image
 
 from headtohead.data.augment import plain_view
+from headtohead.data.examples import Images
 from headtohead.data.images import UnreadableImage, decode, standardise
 from headtohead.data.problems import quoted
 from headtohead.data.unlabelled import read_inputs
@@ -100,17 +101,16 @@ def _from_path(path: str | os.PathLike[str], card: Card, keys: Mapping[str, Any]
     names = None if "feature_columns" in keys else card.feature_names
     read = read_inputs(path, names, spec, keep_unreadable=True)
     labels = None if read.labels is None else read.labels.tolist()
-    about = {"labels": labels, "notes": read.notes, "warnings": read.warnings}
-    if isinstance(files := read.inputs, np.ndarray):
-        return Source(read.ids.tolist(), files, **about)
-    readable = files.shapes.any(axis=1)
+    source = Source(read.ids.tolist(), labels=labels, notes=read.notes, warnings=read.warnings)
+    if isinstance(read.inputs, np.ndarray):
+        return replace(source, vectors=read.inputs)
+    return replace(source, images=[partial(_scanned, read.inputs, row) for row in range(len(read))])
 
-    def opened(row: int) -> Image.Image:
-        if not readable[row]:
-            raise UnreadableImage
-        return files.open(row)
 
-    return Source(read.ids.tolist(), None, [partial(opened, r) for r in range(len(read))], **about)
+def _scanned(images: Images, row: int) -> Image.Image:
+    if not images.shapes[row].any():
+        raise UnreadableImage
+    return images.open(row)
 
 
 def _is_image(item: Any) -> bool:

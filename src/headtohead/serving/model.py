@@ -1,5 +1,6 @@
 """`headtohead.load`: an exported model, ready to predict."""
 
+import os
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -78,9 +79,9 @@ def load(
 
     A model with your own head or encoder loads only if `config_dir` names the folder of that code.
     """
-    folders = config_dir if isinstance(config_dir, list | tuple) else [config_dir]
+    folders = [config_dir] if isinstance(config_dir, str | os.PathLike) else config_dir or []
     place = choose_device(str(device))
-    card, module, cautions = open_model(Path(path).expanduser(), [f for f in folders if f])
+    card, module, cautions = open_model(Path(path).expanduser(), folders)
     for caution in cautions:
         warnings.warn(caution, stacklevel=2)
     return Model(card, module, place)
@@ -100,7 +101,7 @@ def open_model(folder: Path, code_folders: Sequence[Folder]) -> tuple[Card, Clas
             f"and versions that it was exported with, {card.origin.get('versions')}. {error}"
         ) from error
     cautions = [f"The file of {target} was edited since this model trained." for target in edited]
-    return card, module.eval().requires_grad_(False), cautions
+    return card, module.eval().requires_grad_(False), cautions + card.cautions()
 
 
 def classify(

@@ -27,9 +27,9 @@ from headtohead.training.jobs import Launcher
 def run_study(prepared: Prepared, folder: StudyFolder, launcher: Launcher | None) -> dict[str, Any]:
     """Tune every arm on validation, then test each winner on fresh, paired seeds."""
     plan, runner = prepared.plan, prepared.runner(folder, launcher)
-    round_ = _save_plan(prepared, folder)
+    round_ = save_plan(prepared, folder)
     runner.finish("Tuning", plan.tuning_runs())
-    choices = round_.choices | _choose(plan, round_, folder)
+    choices = round_.choices | choose_winners(plan, round_, folder)
     finals = _final_runs(plan, choices)
     run_ids = {name: tuple(map(run_id, runs)) for name, runs in finals.items()}
     round_ = _save_round(replace(round_, choices=choices, finals=run_ids), folder)
@@ -92,7 +92,7 @@ def _saved_or_new_round(prepared: Prepared, manifest: dict[str, Any]) -> Round:
     return replace(new, choices=old.choices, finals=old.finals)
 
 
-def _save_plan(prepared: Prepared, folder: StudyFolder) -> Round:
+def save_plan(prepared: Prepared, folder: StudyFolder) -> Round:
     plan = prepared.plan
     with folder.editing("study") as manifest:
         _refuse_conflict(folder, conflict(manifest, plan.study, plan.fingerprint))
@@ -109,7 +109,7 @@ def _save_round(round_: Round, folder: StudyFolder) -> Round:
     return round_
 
 
-def _choose(plan: Plan, round_: Round, folder: StudyFolder) -> dict[str, Choice]:
+def choose_winners(plan: Plan, round_: Round, folder: StudyFolder) -> dict[str, Choice]:
     """A winner for each arm still without one. An arm with a failed trial has to wait."""
     reader = RunReader(folder, folder.read()["data"])
     choices = {}

@@ -81,9 +81,9 @@ def _evidence(
             "Exploratory: the arms, seeds or trials changed after the test set was seen. "
             "The planned verdict is the one to report."
         )
-    if study.trials == 0:
+    if study.trials == 0 or not any(arm.search for arm in study.arms):
         warnings.append(
-            "Nothing was tuned (trials=0): the settings ran as given, and may suit one head "
+            "Nothing was tuned: the settings ran as given, and may suit one head "
             "better than another."
         )
     unmatched = list(_unmatched(round_, arms))

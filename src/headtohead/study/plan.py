@@ -52,6 +52,7 @@ def search_points(arm: ArmSpec, count: int) -> list[Settings]:
     A dimension's place depends on its name alone, which gives all arms the same points on the
     dimensions that they share. The sequence's corner is skipped: it starts in the middle.
     """
+    count = count if arm.search else min(count, 1)  # with nothing to vary, one trial is all of them
     names = [*SEARCH_KEYS, *sorted(set(arm.search) - set(SEARCH_KEYS))]
     points = SobolEngine(len(names)).draw(count + 1, dtype=torch.float64)[1:].tolist()
     spans = {name: span for name, span in arm.search.items() if isinstance(span, Range)}

@@ -124,7 +124,8 @@ def _margin_range(loss: LossSpec) -> dict[str, Range]:
 
 
 def _times(span: Range, factor: float) -> Range:
-    return Range(*(float(f"{end * factor:.4g}") for end in (span.low, span.high)))
+    low, high = (float(f"{end * factor:.4g}") for end in (span.low, span.high))
+    return Range(low, high)
 
 
 def _range(name: str, span: Range | str, ranges: dict[str, Range]) -> Range:

@@ -53,7 +53,8 @@ def study_lines(
         yield f"  {arm.name}: {describe_arm(arm)} ({detail})"
     finals = known_finals or [run for arm in study.arms for run in plan.final_runs(arm, {})]
     tuning = f"{study.trials} tuning trials" if study.trials else "no tuning"
-    yield f"Budget for each arm: {tuning}, {study.seeds} final seeds, {baseline.recipe.epochs} epochs a run"
+    epochs = baseline.recipe.epochs
+    yield f"Budget for each arm: {tuning}, {study.seeds} final seeds, {epochs} epochs a run"
     yield from work_lines(prepared, runner, [*plan.tuning_runs(), *finals])
     visible = smallest_visible_difference(
         dataset.test.labels, dataset.test.groups, study.metric, len(study.arms) - 1

@@ -45,7 +45,7 @@ class Bundle:
             len(data.shape) == 3 and not self.stacked and not self.recipe.encoder.own
         )
         if self.channels_last:
-            self.network.encoder.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            self.network.encoder.to(memory_format=torch.channels_last)
         self.optimiser = Optimiser(self.network, [spec.recipe for spec in specs])
         steps = self.recipe.steps_per_epoch(len(data.train.labels))
         schedule = rate_schedule(self.recipe.optim, self.recipe.epochs, steps)

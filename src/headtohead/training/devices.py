@@ -1,8 +1,11 @@
 """Choosing a device and its precision, and what it can hold."""
 
+import ctypes
 import os
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -61,9 +64,22 @@ def out_of_memory(error: BaseException) -> bool:
     return said or isinstance(error, MemoryError | torch.OutOfMemoryError)
 
 
+@cache
+def keep_freed_memory() -> None:
+    """Stop glibc from handing each step's tensors back to the kernel.
+
+    Mapping them anew in the next step can take longer than the arithmetic.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**29)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
+
+
 @contextmanager
 def numerics(device: torch.device, deterministic: bool) -> Iterator[None]:
     """Set torch up for training, and give the caller's process its own state back afterwards."""
+    keep_freed_memory()
     if device.type != "cuda":
         with torch.random.fork_rng(devices=[]), torch.enable_grad():
             yield

@@ -13,6 +13,7 @@ from headtohead.models.formula import lengths
 from headtohead.models.losses import Objective
 from headtohead.models.network import Network
 from headtohead.spec.run import Recipe
+from headtohead.training.features import full_float32
 from headtohead.training.history import class_weights, evaluation_batch
 from headtohead.training.inputs import Part, TrainingData
 
@@ -26,6 +27,7 @@ def _features(network: Network, part: Part, data: TrainingData, recipe: Recipe) 
 
 
 @torch.no_grad()
+@full_float32()
 def outputs(
     network: Network, part: Part, data: TrainingData, recipe: Recipe
 ) -> dict[str, np.ndarray]:
@@ -39,6 +41,7 @@ def outputs(
 
 
 @torch.no_grad()
+@full_float32()
 def class_statistics(
     network: Network, data: TrainingData, recipe: Recipe, with_covariance: bool
 ) -> dict[str, np.ndarray]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from itertools import pairwise
 
 import torch
 
@@ -74,7 +75,7 @@ def _stack_size(
     if can_stack(recipe):
         widths = [math.prod(shape), *recipe.encoder.hidden]
         widths += [recipe.encoder.dim, classes] if recipe.encoder.dim else [classes]
-        parameters = sum(a * b for a, b in zip(widths, widths[1:], strict=False))
+        parameters = sum(a * b for a, b in pairwise(widths))
         # Weights, gradients, moments and their temporaries; then the activations of a batch.
         floats = 8 * parameters + 8 * max(recipe.batch_size, 512) * sum(widths[1:])
         most = _MOST_MEMBERS

@@ -1,0 +1,14 @@
+# @package _global_
+# Balanced classes, trained end to end: two convolutions on Fashion-MNIST, on a CPU's budget.
+#
+# Command:  headtohead compare experiment=fashion_mnist
+defaults:
+  - override /dataset: fashion_mnist
+  - override /encoder: convnet
+  - _self_
+
+encoder:
+  channels: [16, 32]
+augment: none
+trials: 6
+epochs: 3

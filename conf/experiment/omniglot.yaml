@@ -1,0 +1,19 @@
+# @package _global_
+# Unseen classes: train on Omniglot's minimal set, then retrieve and match characters never seen.
+#
+# Command:  headtohead compare experiment=omniglot data=OMNIGLOT
+defaults:
+  - override /dataset: omniglot
+  - override /encoder: convnet
+  - override /arms: [linear, cosine_fixed]
+  - _self_
+
+dataset:
+  held_out_count: 26
+encoder:
+  channels: [32, 32, 64]
+  hidden: []
+  dim: 128
+trials: 8
+epochs: 20
+batch_size: 64

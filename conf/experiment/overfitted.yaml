@@ -1,0 +1,18 @@
+# @package _global_
+# Temperature scaling on an overfitted network (Guo et al. 2017): an MLP that learns 2,000
+# Fashion-MNIST images by heart, with no weight decay.
+#
+# Command:  headtohead train experiment=overfitted out=outputs/overfitted
+defaults:
+  - override /dataset: fashion_mnist
+  - override /encoder: mlp
+  - _self_
+
+dataset:
+  per_class: 200
+augment: none
+trials: 0
+epochs: 100
+optim:
+  lr: 0.03
+  weight_decay: 0.0

@@ -1,0 +1,2 @@
+_target_: my_parts.tanh_layer
+width: 32

@@ -1,0 +1,2 @@
+_target_: my_parts.DistanceHead
+sharpness: 0.5

@@ -1,0 +1,331 @@
+"""Our trainer against a stock PyTorch loop, on the same work.
+
+    python scripts/bench.py [--rows heads,mlps] [--repeats 3] [--cifar FOLDER] [--features NPZ]
+
+The two sides take turns, each in a process of its own, so that neither gains from the other's
+allocator or threads. Exit status 1 means that their accuracies differ; a missed target is printed.
+"""
+
+import argparse
+import multiprocessing
+import platform
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import stock_loop
+import torch
+from torch import nn
+
+from headtohead.cli.composer import composer
+from headtohead.cli.invocation import Invocation
+from headtohead.models.network import build_encoder
+from headtohead.store.studies import StudyFolder
+from headtohead.study.comparison import choose_winners, save_plan
+from headtohead.study.preparation import Prepared, prepare
+from headtohead.training.devices import numerics
+from headtohead.training.loop import Stack
+
+Timing = tuple[float, float]  # seconds, and mean accuracy
+TWO_HEADS = "arms=linear,cosine_fixed optim.warmup_epochs=0"
+STABLE_RATES = "search.lr={low:0.01,high:0.1} search.weight_decay={low:1e-5,high:1e-3}"
+mismatches: list[str] = []
+
+
+@cache
+def study(words: tuple[str, ...]) -> Prepared:
+    with composer() as hydra:
+        return prepare(Invocation("compare", words, False, hydra).points()[0].request, False)
+
+
+def ours(words: tuple[str, ...]) -> Timing:
+    """Every tuning run, validated after each epoch."""
+    prepared, accuracies = study(words), []
+    runs, runtime = prepared.plan.tuning_runs(), prepared.request.runtime
+    data = prepared.bench.inputs(runs[0].recipe).training
+    jobs = prepared.runner(StudyFolder(Path(tempfile.gettempdir(), "unused")), None).jobs(runs)
+    start = time.perf_counter()
+    with numerics(data.device, runtime.deterministic):
+        for job in jobs:
+            stack = Stack(job.runs, data, runtime)
+            while not stack.finished:
+                list(stack.train_epoch())
+                stack.close_epoch()
+            accuracies += [history.curves["val_accuracy"][-1] for *_, history in stack.members()]
+    return time.perf_counter() - start, statistics.mean(accuracies)
+
+
+def stock(words: tuple[str, ...], workers: int, first_only: bool = False) -> Timing:
+    prepared, accuracies = study(words), []
+    runs, dataset = prepared.plan.tuning_runs(), prepared.bench.dataset
+    inputs = prepared.bench.inputs(runs[0].recipe)
+    scaling, sets = inputs.preprocessing, []
+    for part in (dataset.train, dataset.val):
+        if len(dataset.shape) == 1:
+            values = inputs.training.standardise(torch.tensor(part.inputs)).numpy()
+            sets.append(stock_loop.vectors(values, part.labels))
+        else:
+            given = (part.inputs.pixels(dataset.shape), part.labels, scaling.mean, scaling.std)
+            sets.append(stock_loop.pictures(*given, augmented=part is dataset.train))
+    torch.manual_seed(0)
+    start = time.perf_counter()
+    for run in runs[:1] if first_only else runs:
+        recipe, classes = run.recipe, len(dataset.classes)
+        encoder, width = build_encoder(recipe.encoder, dataset.shape)  # ordinary layers
+        if recipe.scale:
+            head = stock_loop.StockCosine(width, classes, recipe.scale.value)
+        else:
+            head = nn.Linear(width, classes)
+        settings = (recipe.optim.lr, recipe.optim.weight_decay, recipe.epochs, recipe.batch_size)
+        model, device = nn.Sequential(encoder, head), prepared.bench.device
+        accuracies.append(stock_loop.train(model, tuple(sets), *settings, workers, device))
+    return time.perf_counter() - start, statistics.mean(accuracies)
+
+
+def matmul_peak() -> float:
+    """The best rate of float32 operations that torch reaches on square matrices."""
+    rates = []
+    for side in (1024, 2048, 3072):
+        matrix, product = torch.randn(side, side), torch.empty(side, side)
+        for _ in range(4):
+            start = time.perf_counter()
+            torch.mm(matrix, matrix, out=product)
+            rates.append(2 * side**3 / (time.perf_counter() - start))
+    return max(rates)
+
+
+def process() -> ProcessPoolExecutor:
+    start = multiprocessing.get_context("spawn")
+    return ProcessPoolExecutor(1, start, initializer=_platform_start_method)
+
+
+def _platform_start_method() -> None:
+    """A spawned process would spawn its loader workers too, which is slower than a user's."""
+    multiprocessing.set_start_method(None, force=True)
+
+
+def spread(values: list[float], form: str = ".2f") -> str:
+    return f"{statistics.median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
+
+
+def versus(
+    label: str, words: list[str], repeats: int, target: float, slack: float, variants: list[str]
+) -> list[float]:
+    """Print stock time over ours for each variant of ours, and return the first one's seconds."""
+    base, cores = tuple(words), multiprocessing.cpu_count()
+    mine = [(*base, *variant.split()) for variant in variants]
+    warm = (*base, "epochs=1", "trials=1")
+    with process() as theirs, process() as us:
+        theirs.submit(stock, warm, 0, True).result()
+        counts = [count for count in (0, 1, 2, 4, 8) if count <= cores]
+        workers = min(counts, key=lambda n: theirs.submit(stock, warm, n, True).result()[0])
+        us.submit(ours, warm).result()
+        turns = [
+            [theirs.submit(stock, base, workers).result()]
+            + [us.submit(ours, each).result() for each in mine]
+            for _ in range(repeats)
+        ]
+    for index, variant in enumerate(variants, 1):
+        ratios = [turn[0][0] / turn[index][0] for turn in turns]
+        (their_time, their_accuracy), (our_time, our_accuracy) = turns[-1][0], turns[-1][index]
+        print(
+            f"{label}{variant and f' [{variant}]'}: {spread(ratios)}× the stock loop, target "
+            f"{target}×. Ours {our_time:.1f} s, accuracy {our_accuracy:.3f}; stock {their_time:.1f} "
+            f"s with {workers} workers, accuracy {their_accuracy:.3f}",
+            flush=True,
+        )
+        if abs(our_accuracy - their_accuracy) > slack:
+            mismatches.append(label)
+    return [turn[1][0] for turn in turns]
+
+
+def synthetic_features(folder: Path, count: int) -> str:
+    random, labels = np.random.default_rng(0), np.arange(count + 2000) % 100
+    centres = 0.2 * random.standard_normal((100, 384), np.float32)
+    features = centres[labels] + random.standard_normal((len(labels), 384), np.float32)
+    split = ["train"] * count + ["val"] * 1000 + ["test"] * 1000
+    np.savez(folder / f"{count}.npz", features=features, labels=labels, split=split)
+    return f"data={folder / f'{count}.npz'}"
+
+
+def heads(options: argparse.Namespace) -> None:
+    words = f"{TWO_HEADS} {STABLE_RATES} batch_size=256 epochs=5 device=cpu".split()
+    data = synthetic_features(options.scratch, 20_000)
+    times = versus("32 heads", [data, *words], options.repeats, 5, 0.01, [""])
+    # Forward and weight gradient for each training row; forward alone for each validation row.
+    operations = 5 * 2 * 384 * 3200 * (2 * 79 * 256 + 1000)
+    peak = matmul_peak()
+    shares = [operations / seconds / peak for seconds in times]
+    print(
+        f"32 heads: {spread(shares, '.0%')} of the matmul peak of {peak / 1e9:.0f} GFLOP/s, target 75%"
+    )
+
+
+def mlps(options: argparse.Namespace) -> None:
+    words = f"{TWO_HEADS} {STABLE_RATES} device=cpu".split()
+    versus("32 MLPs on digits", words, options.repeats, 8, 0.01, [""])
+
+
+def _cifar(options: argparse.Namespace, per_class: int) -> list[str]:
+    where = [f"data={options.cifar}"] if options.cifar else []
+    sizes = f"dataset.per_class={per_class} dataset.val_per_class={max(2, per_class // 10)}"
+    return [*where, "dataset=cifar100", *f"{sizes} {TWO_HEADS} {STABLE_RATES}".split()]
+
+
+def resnet(options: argparse.Namespace) -> None:
+    words = [*_cifar(options, 20), "encoder=resnet20", "epochs=1", "trials=1", "device=cpu"]
+    versus("ResNet-20 on the CPU", words, options.repeats, 1.1, 0.03, ["precision=float32", ""])
+
+
+def gpu(options: argparse.Namespace) -> None:
+    words = [*_cifar(options, 100), "encoder=resnet32", "epochs=5", "trials=4", "device=cuda"]
+    variants = ["", "cuda_graphs=true", "cuda_graphs=true deterministic=true"]
+    versus("ResNet-32 study on one GPU", words, min(options.repeats, 2), 5, 0.03, variants)
+
+
+def head_cost(options: argparse.Namespace) -> None:
+    prepared = study((*_cifar(options, 20), "encoder=resnet20", "trials=1", "device=cpu"))
+    runs, runtime = prepared.plan.tuning_runs(), prepared.request.runtime
+    data = prepared.bench.inputs(runs[0].recipe).training
+
+    def steps(stack: Stack) -> Iterator[float]:
+        while True:
+            start = time.perf_counter()
+            for _ in stack.train_epoch():
+                yield time.perf_counter() - start
+                start = time.perf_counter()
+
+    with numerics(data.device, False):
+        linear, cosine = (steps(Stack([run], data, runtime)) for run in runs)
+        pairs = [(next(linear), next(cosine)) for _ in range(30 * options.repeats + 3)][3:]
+    low, middle, high = statistics.quantiles([b / a - 1 for a, b in pairs])
+    print(
+        f"Cosine head in a ResNet-20 step: {middle:+.1%} (quartiles {low:+.1%} to {high:+.1%}), target under 2%"
+    )
+
+
+def _tune_linear(features: Path, out: Path) -> Timing:
+    """All of tuning, from the loaded file to the chosen trial, with each trial saved."""
+    words = "arms=linear,linear_adjusted epochs=20 batch_size=256 device=cpu"  # one set of trials
+    prepared = study((f"data={features}", *words.split()))
+    start, folder = time.perf_counter(), StudyFolder(out)
+    round_ = save_plan(prepared, folder)
+    prepared.runner(folder, None).finish("Tuning", prepared.plan.tuning_runs())
+    round_.choices["linear_adjusted"] = None  # only the plain arm is chosen for
+    best = choose_winners(prepared.plan, round_, folder)["linear"]
+    seconds = time.perf_counter() - start
+    model = folder.run(round_.trials["linear"][best.winner].runs[0]).arrays("model")
+    test = prepared.bench.dataset.test
+    logits = test.inputs @ model["weights"].T + model["bias"]
+    return seconds, float(np.mean(logits.argmax(1) == test.labels))
+
+
+def _tune_logistic(features: Path) -> Timing:
+    from joblib import Parallel, delayed
+    from sklearn.linear_model import LogisticRegression
+
+    data = study((f"data={features}",)).bench.dataset
+    start = time.perf_counter()
+    fits = (delayed(LogisticRegression(C=c).fit) for c in np.logspace(-3, 3, 16))
+    models = Parallel(n_jobs=-1)(fit(data.train.inputs, data.train.labels) for fit in fits)
+    best = max(models, key=lambda model: model.score(data.val.inputs, data.val.labels))
+    return time.perf_counter() - start, best.score(data.test.inputs, data.test.labels)
+
+
+def logistic(options: argparse.Namespace) -> None:
+    features = options.features or _pretrained_features(options)
+    turns = []
+    for turn in range(options.repeats):
+        with process() as theirs, process() as us:
+            stock_timing = theirs.submit(_tune_logistic, features).result()
+            out = options.scratch / f"tuning-{turn}"
+            turns.append((stock_timing, us.submit(_tune_linear, features, out).result()))
+    (their_time, their_accuracy), (our_time, our_accuracy) = turns[-1]
+    print(
+        f"Tuning a linear head: {spread([a[0] / b[0] for a, b in turns])}× LogisticRegression on "
+        f"all cores, target 5×. Ours {our_time:.1f} s, test accuracy {our_accuracy:.3f}; "
+        f"scikit-learn {their_time:.1f} s, {their_accuracy:.3f}"
+    )
+    if our_accuracy < their_accuracy - 0.005:
+        mismatches.append("Tuning a linear head")
+
+
+def _pretrained_features(options: argparse.Namespace) -> Path:
+    prepared = study(
+        ("experiment=long_tail", *([f"data={options.cifar}"] if options.cifar else []))
+    )
+    cache, dataset = (
+        prepared.bench.inputs(prepared.plan.study.arms[0].recipe).cache,
+        prepared.bench.dataset,
+    )
+    parts = {"train": dataset.train, "val": dataset.val, "test": dataset.test}
+    np.savez(
+        options.scratch / "features.npz",
+        features=np.concatenate([cache.features(part.inputs) for part in parts.values()]),
+        labels=np.concatenate([part.labels for part in parts.values()]),
+        split=np.repeat(list(parts), [len(part) for part in parts.values()]),
+    )
+    return options.scratch / "features.npz"
+
+
+def _command_seconds(out: Path, *words: str) -> float:
+    start = time.perf_counter()
+    command = [sys.executable, "-m", "headtohead", "compare", "device=cpu", f"out={out}", *words]
+    subprocess.run(command, check=True, capture_output=True)
+    return time.perf_counter() - start
+
+
+def default(options: argparse.Namespace) -> None:
+    times = [_command_seconds(options.scratch / f"default-{n}") for n in range(options.repeats)]
+    print(f"The default comparison, start to report: {spread(times, '.1f')} s, target under 30")
+
+
+def scaling(options: argparse.Namespace) -> None:
+    few, many = (synthetic_features(options.scratch, count) for count in (5_000, 50_000))
+    words = (*f"{TWO_HEADS} {STABLE_RATES} batch_size=256 epochs=2 device=cpu".split(),)
+    sizes = {"base": (few,), "examples": (many,), "trials": (few, "trials=160")}
+    ours((*words, few))
+    turns = [{k: ours((*words, *v))[0] for k, v in sizes.items()} for _ in range(options.repeats)]
+    for grown in ("examples", "trials"):
+        ratios = [turn[grown] / turn["base"] for turn in turns]
+        print(f"Ten times the {grown}: {spread(ratios, '.1f')}× the time, target at most 11×")
+
+
+ROWS: dict[str, Callable[[argparse.Namespace], None]] = {
+    row.__name__: row for row in (heads, mlps, logistic, resnet, head_cost, default, scaling, gpu)
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    present = [name for name in ROWS if name != "gpu" or torch.cuda.is_available()]
+    parser.add_argument("--rows", default=",".join(present), help=", ".join(ROWS))
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--cifar", help="CIFAR-100's files or image folder; default: download it")
+    parser.add_argument("--features", type=Path, help="default: those of experiment=long_tail")
+    options = parser.parse_args()
+    rows = options.rows.split(",")
+    if unavailable := set(rows) - set(present):
+        parser.error(f"cannot run {', '.join(unavailable)} here; the rows are {', '.join(present)}")
+    card = f", {torch.cuda.get_device_name()}" if torch.cuda.is_available() else ""
+    print(
+        f"torch {torch.__version__}, {torch.get_num_threads()} threads, {platform.machine()}{card}"
+    )
+    with tempfile.TemporaryDirectory() as scratch:
+        options.scratch = Path(scratch)
+        for row in rows:
+            ROWS[row](options)
+    if mismatches:
+        print(f"Accuracy is not the same on both sides: {', '.join(mismatches)}")
+    return int(bool(mismatches))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

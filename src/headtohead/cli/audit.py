@@ -1,0 +1,39 @@
+"""`headtohead audit`."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from rich.console import Console
+
+from headtohead.auditing.api import audit
+from headtohead.errors import InputError
+from headtohead.report.terminal import print_summary
+from headtohead.store.files import digest
+from headtohead.store.studies import DEFAULT_PARENT
+
+
+def audit_files(arguments: Namespace) -> int:
+    arms = _arms(arguments)
+    resolved = [[name, [str(path.resolve()) for path in paths]] for name, paths in arms.items()]
+    identity = digest([resolved, arguments.metric, arguments.tolerance])
+    out = arguments.out or DEFAULT_PARENT / f"audit-{identity[:8]}"
+    result = audit(arms, out=out, metric=arguments.metric, tolerance=arguments.tolerance)
+    print_summary(result.results, out / "report.html", Console())
+    return 0
+
+
+def _arms(arguments: Namespace) -> dict[str, list[Path]]:
+    named = [(path.stem, [path]) for path in arguments.files]
+    for name, *files in arguments.arm:
+        if not files:
+            raise InputError(f"--arm {name} has no file. Write: --arm NAME FILE [FILE ...]")
+        named.append((name, [Path(file).expanduser() for file in files]))
+    if not named:
+        raise InputError("audit needs a file of saved logits. See: headtohead audit --help")
+    names = [name for name, _ in named]
+    for name in names:
+        if names.count(name) > 1:
+            raise InputError(
+                f"Two arms are both named {name!r}. Name each: --arm NAME FILE --arm NAME FILE"
+            )
+    return dict(named)

@@ -1,0 +1,46 @@
+import math
+
+import numpy as np
+import pytest
+
+from headtohead.analysis.records import Outputs, SeedRecord
+from headtohead.study.adjust import adjusted
+from tests.builders import compared
+
+COUNTS = np.array([90, 10])
+
+
+@pytest.fixture
+def model():
+    weights, bias, features = (
+        np.array([[4.0, 0], [0, 1]]),
+        np.array([1.0, -1]),
+        np.array([[3.0, 4]]),
+    )
+    seen = Outputs(features @ weights.T + bias, np.array([1]), features=features)
+    means = np.array([[2.0, 0], [5, 5]])
+    return SeedRecord(0, seen, seen, {"shifted": seen}, weights, bias, class_means=means)
+
+
+@pytest.mark.parametrize(
+    ("method", "strength", "logits"),
+    [
+        ("tau_norm", 0.0, [12, 4]),
+        ("tau_norm", 0.5, [6, 4]),
+        ("tau_norm", 1.0, [3, 4]),
+        ("logit_adjust", 2.0, [13 - 2 * math.log(0.9), 3 - 2 * math.log(0.1)]),
+        ("nearest_mean", 10.0, [6, 14 / math.sqrt(2)]),
+    ],
+)
+def test_worked_values(model, method, strength, logits):
+    changed = adjusted(model, method, strength, COUNTS, 1e-8)
+    for seen in (changed.val, changed.test, changed.extras["shifted"]):
+        assert seen.logits[0] == pytest.approx(logits)
+
+
+def test_adjusting_arms_share_their_parents_trials_and_help_a_long_tail(tmp_path):
+    words = "arms=linear,linear_adjusted,tau_norm,nearest_mean dataset.imbalance_ratio=50"
+    results = compared(tmp_path, *words.split(), "encoder=identity", "trials=4", "seeds=2")
+    assert len(list(tmp_path.glob("runs/*"))) - len(list(tmp_path.glob("runs/*/test.npz"))) == 4
+    assert results["arms"]["linear_adjusted"]["chosen"]["tau"] > 0
+    assert results["comparisons"][0]["difference"] > 0.03

@@ -137,8 +137,8 @@ def versus(
         (their_time, their_accuracy), (our_time, our_accuracy) = turns[-1][0], turns[-1][index]
         print(
             f"{label}{variant and f' [{variant}]'}: {spread(ratios)}× the stock loop, target "
-            f"{target}×. Ours {our_time:.1f} s, accuracy {our_accuracy:.3f}; stock {their_time:.1f} "
-            f"s with {workers} workers, accuracy {their_accuracy:.3f}",
+            f"{target}×. Ours {our_time:.1f} s, accuracy {our_accuracy:.3f}; stock "
+            f"{their_time:.1f} s with {workers} workers, accuracy {their_accuracy:.3f}",
             flush=True,
         )
         if abs(our_accuracy - their_accuracy) > slack:
@@ -164,7 +164,8 @@ def heads(options: argparse.Namespace) -> None:
     peak = matmul_peak()
     shares = [operations / seconds / peak for seconds in times]
     print(
-        f"32 heads: {spread(shares, '.0%')} of the matmul peak of {peak / 1e9:.0f} GFLOP/s, target 75%"
+        f"32 heads: {spread(shares, '.0%')} of the matmul peak of {peak / 1e9:.0f} GFLOP/s, "
+        "target 75%"
     )
 
 
@@ -207,7 +208,8 @@ def head_cost(options: argparse.Namespace) -> None:
         pairs = [(next(linear), next(cosine)) for _ in range(30 * options.repeats + 3)][3:]
     low, middle, high = statistics.quantiles([b / a - 1 for a, b in pairs])
     print(
-        f"Cosine head in a ResNet-20 step: {middle:+.1%} (quartiles {low:+.1%} to {high:+.1%}), target under 2%"
+        f"Cosine head in a ResNet-20 step: {middle:+.1%} (quartiles {low:+.1%} to {high:+.1%}), "
+        "target under 2%"
     )
 
 

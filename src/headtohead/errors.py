@@ -16,6 +16,12 @@ class StorageError(RunError):
     """A file could not be written, as on a full disk. What was saved before is intact."""
 
 
+def out_of_memory(error: BaseException) -> bool:
+    signs = ("out of memory", "can't allocate memory")  # torch's words, on a GPU and on a CPU
+    said = isinstance(error, RuntimeError) and any(sign in str(error) for sign in signs)
+    return said or isinstance(error, MemoryError)
+
+
 def unknown(what: str, given: object, choices: Iterable[str]) -> InputError:
     """The error for a name that is none of `choices`."""
     names = sorted(choices)

@@ -96,6 +96,7 @@ def test_the_smallest_visible_difference_follows_the_test_set():
     plain = smallest_visible_difference(labels, None, "accuracy", 1)
     assert plain == approx(t.ppf(0.975, 359) * (0.04 / 360 + 2 / 360**2) ** 0.5)
     assert smallest_visible_difference(labels, None, "accuracy", 3) > plain
-    assert smallest_visible_difference(labels, np.arange(360) // 12, "accuracy", 1) > 2 * plain
+    in_four_groups = smallest_visible_difference(labels, np.arange(360) // 90, "accuracy", 1)
+    assert in_four_groups == approx(plain * t.ppf(0.975, 3) / t.ppf(0.975, 359))
     assert smallest_visible_difference(labels, None, "nll", 1) is None
     assert smallest_visible_difference(labels, np.zeros(360), "accuracy", 1) is None

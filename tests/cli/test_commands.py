@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from hydra import compose, initialize_config_dir
 
 from headtohead import InputError, compare
@@ -59,6 +60,12 @@ def in_an_empty_folder(tmp_path, monkeypatch):
         ("compare --config-dir nowhere", "no folder"),
         ("compare experiment=ablaton", "Did you mean 'ablation'"),
         ("compare out=", "no value"),
+        ("compare encoder=null", "Choose one of"),
+        ("train optim=null", "adamw, sgd"),
+        ("compare ~trials", "trials cannot be removed"),
+        ("compare search.d={key:optim.lr.a,low:1,high:2}", "no setting optim.lr.a"),
+        ("compare encoder.name=resnet50", "timm, torchvision"),
+        ("compare encoder=identity encoder.hidden=[512]", "mlp, convnet"),
         ("train seeds=3", "seed=0,1,2"),
         ("train loss=arcface", "head=cosine"),
         ("train head=cosine scale.value=0", "positive"),
@@ -75,6 +82,18 @@ def test_bad_usage_gets_one_message_before_anything_is_written(words, message, c
     assert message in error
     assert error.startswith("Error: ")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("words", ["compare -m encoder.dim=2,3 out=taken", "report . --out taken"])
+def test_an_output_that_is_a_file_is_refused(words, capsys):
+    Path("taken").write_text("mine")
+    assert main(words.split()) == 2
+    assert "is a file" in capsys.readouterr().err
+
+
+def test_running_out_of_memory_before_training_is_one_message(capsys):
+    assert main(["compare", f"encoder.hidden=[{2**50}]"]) == 1
+    assert capsys.readouterr().err.startswith("Error: Out of memory")
 
 
 def test_adacos_is_refused_for_two_classes_before_training(capsys):
@@ -183,10 +202,13 @@ def test_own_code_joins_and_an_edit_makes_a_new_study(tmp_path):
     arm = json.loads(results.read_text())["arms"]["distance"]
     assert len({trial["settings"]["sharpness"] for trial in arm["tuning"]}) == 2
     assert arm["metrics"]["accuracy"]["mean"] > 0.85
-    source = Path(sys.modules.pop("my_parts").__file__)
-    assert source.parent == mine
-    source.write_text(source.read_text() + "# edited\n")
-    assert main([*words, "dry_run=true", f"out={results.parent}"]) == 2
+    source = mine / "my_parts.py"
+    source.write_text(source.read_text().replace("-self.sharpness", "+self.sharpness"))
+    assert main([*words, f"out={results.parent}"]) == 2
+    # In the same process, as in a notebook, the new study must run the new code.
+    compare(config_dir="mine", arms="linear,distance", trials=0, seeds=1, epochs=1, dry_run=True)
+    head = sys.modules["my_parts"].DistanceHead(2, 3, sharpness=1.0)
+    assert (head(torch.ones(1, 2)) > 0).all()
     sys.path.remove(str(mine))
     del sys.modules["my_parts"]
 

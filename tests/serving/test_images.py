@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 from scipy.special import softmax
@@ -110,7 +111,8 @@ def test_an_unreadable_photo_keeps_its_row(shipped, tmp_path):
         (tmp_path / name).write_bytes(content)
     model = load(folder / "model")
     paths = sorted(tmp_path.iterdir())
-    for inputs in (tmp_path, paths, [Image.open(path) for path in paths]):
+    column = pd.Series([str(path) for path in paths], index=[5, 3, 9])
+    for inputs in (tmp_path, paths, column, map(Image.open, paths)):
         with pytest.warns(UserWarning) as warned:
             found = model.predict(inputs, embeddings=True)
         assert "1 of 3" in str(warned[-1].message)

@@ -3,6 +3,7 @@ import shutil
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import torch
 from hypothesis import given
@@ -124,7 +125,8 @@ def test_vectors_come_in_any_container(model):
     vectors = np.array([GOOD, GOOD[::-1]], np.float32)
     expected = model.predict(vectors).logits
     tensor = torch.tensor(vectors, dtype=torch.bfloat16, requires_grad=True)
-    for form in (vectors.tolist(), tensor, np.asfortranarray(vectors), pd.DataFrame(vectors)):
+    forms = [vectors.tolist(), np.asfortranarray(vectors), pd.DataFrame(vectors), iter(vectors)]
+    for form in (*forms, tensor, list(tensor)):
         np.testing.assert_array_equal(model.predict(form).logits, expected)
     with torch.autocast("cpu", torch.bfloat16):
         np.testing.assert_array_equal(model.predict(vectors).logits, expected)
@@ -165,6 +167,19 @@ def test_columns_go_by_name_and_classes_stay_text(table_model, tmp_path, capsys)
     assert "5 feature columns, and the training data had 6" in capsys.readouterr().err
     with pytest.raises(InputError, match="5 of the model's 6 columns"):
         load(folder).predict(frame.drop(columns="f2"))
+
+
+def test_an_arrow_table_and_a_lone_row_go_by_name_too(table_model):
+    folder, frame = table_model
+    model, shuffled = load(folder), frame[["f5", "f3", "f1", "f0", "f2", "f4"]]
+    expected = model.predict(frame.to_numpy()[:, :6]).logits
+    np.testing.assert_allclose(model.predict(pa.table(shuffled)).logits, expected, atol=1e-5)
+    for row in (shuffled.iloc[7], frame.iloc[7], pd.Series(frame.to_numpy()[7, :6])):
+        np.testing.assert_allclose(model.predict(row).logits, expected[7:8], atol=1e-5)
+    with pytest.raises(InputError, match="lacks 'f5'"):
+        model.predict(shuffled.iloc[7, 1:])
+    with pytest.raises(InputError, match="how to read a file"):
+        model.predict(frame, dataset={"feature_columns": list(shuffled)})
 
 
 def test_neither_the_input_nor_the_model_is_overwritten(table_model, tmp_path):

@@ -144,6 +144,48 @@ def test_tuning_one_side_only_bars_a_verdict(tmp_path):
     assert results["unmatched"] == ["lr was tuned for cosine_fixed and not for linear."]
 
 
+@pytest.mark.parametrize(
+    ("words", "how"),
+    [
+        ("optim.lr=0.01 optim.weight_decay=0.0005", "1 for linear, 4 for cosine_fixed"),
+        ("arms.cosine_fixed.checkpoint=best_nll", "checkpoint is not matched"),
+        ("arms.linear.encoder.dim=1", "encoder.dim is not matched: 1 for linear, 64 for"),
+    ],
+)
+def test_any_other_unequal_treatment_bars_a_verdict(tmp_path, words, how):
+    results = compared(tmp_path, *SMALL, "arms=linear,cosine_fixed", *words.split())
+    assert verdicts(results) == {"cosine_fixed": None}
+    (reason,) = results["unmatched"]
+    assert how in reason
+
+
+def test_a_range_for_all_arms_reaches_those_that_have_the_setting_and_no_value_for_it():
+    ranges = ["search.scale={low:70,high:80}", "search.margin={low:0.8,high:0.9}"]
+    ranges += ["search.lr={low:1,high:2}", "optim.weight_decay=auto"]
+    linear, cosface, untuned = prepared(
+        "arms=linear,cosface,linear_untuned", *ranges
+    ).plan.study.arms
+    assert (list(linear.search), untuned.search) == (["lr", "weight_decay"], {})
+    lows = {name: span.low for name, span in cosface.search.items()}
+    assert lows == {"lr": 1, "weight_decay": 1e-6, "scale": 70, "margin": 0.8}
+
+
+def test_typing_the_default_tolerance_makes_no_new_study(tmp_path):
+    compared(tmp_path, "trials=0", "seeds=2", "epochs=1")
+    assert compared(tmp_path, "trials=0", "seeds=3", "epochs=1", "tolerance=0.01")["exploratory"]
+
+
+def test_an_overflow_on_the_test_set_bars_a_verdict_and_moves_no_choice(tmp_path):
+    features = np.load(blobs(tmp_path / "sound.npz"))["features"]
+    features[-1] = 3e38 * np.sign(features[-1])
+    files = tmp_path / "sound.npz", blobs(tmp_path / "huge.npz", features=features)
+    words = ["arms=linear,cosine_fixed", *SMALL]
+    sound, huge = (compared(tmp_path / file.stem, f"data={file}", *words) for file in files)
+    assert huge["arms"]["linear"]["diverged_seeds"] == [0, 1]
+    assert verdicts(huge) == {"cosine_fixed": "inconclusive"}
+    assert huge["arms"]["linear"]["validation_score"] == sound["arms"]["linear"]["validation_score"]
+
+
 def test_no_trials_runs_the_settings_as_given_and_says_so(tmp_path):
     words = "trials=0 seeds=2 epochs=2 optim.lr=0.02 scale.value=2 arms=linear,cosine_adjusted"
     results = compared(tmp_path, *words.split())

@@ -17,7 +17,8 @@ def optunas_best(lab):
 
 @pytest.mark.parametrize(("metric", "best"), [("accuracy", max), ("nll", min)])
 def test_the_objective_is_the_validation_score_in_its_own_direction(lab, capsys, metric, best):
-    assert lab.sweep(*SEARCH, f"metric={metric}", "optim.lr=tag(log,interval(1e-5,0.1))") == 0
+    rates = "optim.lr=tag(log,interval(1e-5,0.1))"  # behind an MLP, they change the accuracy
+    assert lab.sweep(*SEARCH, f"metric={metric}", "encoder=mlp", rates) == 0
     scores = [float(s) for s in re.findall(rf": validation {metric} (.*)", capsys.readouterr().out)]
     assert len(scores) == 4 and min(scores) < max(scores)
     assert optunas_best(lab)["best_value"] == pytest.approx(best(scores), abs=1e-4)

@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 
+from headtohead import Result
 from headtohead.cli.main import main
 from headtohead.store.studies import StudyFolder
 from headtohead.study.sweep_results import sweep_results
@@ -24,9 +25,11 @@ def unmatched(result):
 
 def accuracy(folder, run, part):
     shared = json.loads((folder / "runs" / run / "run.json").read_text())["shared"][part]
-    with np.load(folder / "runs" / run / f"{part}.npz") as own:
-        with np.load(folder / "shared" / f"{shared}.npz") as common:
-            return np.mean(own["logits"].argmax(1) == common["labels"])
+    with (
+        np.load(folder / "runs" / run / f"{part}.npz") as own,
+        np.load(folder / "shared" / f"{shared}.npz") as common,
+    ):
+        return np.mean(own["logits"].argmax(1) == common["labels"])
 
 
 def test_of_three_jobs_the_first_and_last_raise(lab, capsys):
@@ -60,10 +63,15 @@ def test_a_failed_arm_stops_no_other_and_bars_a_verdict(lab):
     assert list(result["arms"]) == ["linear", "cosine_fixed"]
     assert "a has no result" in unmatched(result)
     assert "a was told to fail" in (lab.out / "report.html").read_text()
+    # The other arms' test results were shown, so what follows is no planned study.
+    assert lab.compare("arms=linear,cosine_fixed", "seeds=3") == 0
+    later = results(lab.out)
+    assert later["exploratory"] is True
+    assert [entry["verdict"] for entry in later["planned"]["comparisons"]] == [None]
 
 
 def test_a_matched_sweep_selects_on_validation_and_pairs_by_seed(lab):
-    assert lab.sweep(HEADS, "optim.lr=0.0001,0.1", "seed=2,0,1") == 0
+    assert lab.sweep(HEADS, "encoder=mlp", "optim.lr=0.0001,0.1", "seed=2,0,1") == 0
     result = reported(lab)
     entries = json.loads((lab.out / "study.json").read_text())["runs"]
     runs = {entry["label"]: run for run, entry in entries.items()}
@@ -100,6 +108,12 @@ def test_an_unmatched_sweep_says_how_and_gives_no_verdict(lab, keys, how):
     assert how in unmatched(reported(lab))
 
 
+def test_as_many_settings_are_no_match_where_only_one_arm_tried_rates(lab):
+    assert lab.sweep("head=linear", "optim.lr=0.0001", "optim.weight_decay=0.0001,0.001") == 0
+    assert lab.sweep("head=cosine", "optim.lr=0.01,0.1") == 0
+    assert "lr was tuned for cosine_fixed and not for linear" in unmatched(reported(lab))
+
+
 def test_runs_on_changed_data_are_never_paired_with_the_old(lab):
     assert lab.sweep("head=linear") == 0
     blobs(lab.data, spread=2)
@@ -115,9 +129,18 @@ def test_a_sweep_keeps_its_metric_and_is_exploratory_once_it_grows_after_a_repor
     assert "metric was accuracy and is now nll" in capsys.readouterr().err
     assert lab.sweep(HEADS, "seed=0,1") == 0
     assert [reported(lab)["exploratory"] for _ in range(2)] == [False, False]
+    first = reported(lab)
     assert lab.sweep(HEADS, "seed=2") == 0
+    assert lab.sweep("head=cosine", "head.eps=0.1", "seed=0,1,2") == 0  # which renames an arm
     assert main(["report", str(lab.out)]) == 0
-    assert results(lab.out)["exploratory"] is True
+    grown = Result.open(lab.out)
+    assert grown["exploratory"] is True
+    assert (grown["planned"]["comparisons"], grown.verdict) == (
+        first["comparisons"],
+        first["verdict"],
+    )
+    planned = grown.frame("comparisons").query("not exploratory")
+    assert list(planned["difference"]) == [first["comparisons"][0]["difference"]]
     assert "runs were added to this sweep" in (lab.out / "report.html").read_text()
 
 

@@ -5,10 +5,12 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from headtohead.spec.model import EncoderSpec
+from headtohead.training.devices import choose_device, suited_precision
 from headtohead.training.inputs import Workbench
 from headtohead.training.loop import Stack
 from headtohead.training.packing import pack
-from tests.builders import image_folder, prepared
+from tests.builders import final_runs, image_folder, prepared
 
 UPLOADS = (torch.ops.aten._to_copy.default, torch.ops.aten.lift_fresh.default)
 
@@ -84,3 +86,31 @@ def test_stacks_shrink_to_the_memory_available(monkeypatch):
     assert sizes(2**40) == [48, 12]
     assert 1 < max(sizes(2**26)) < 20
     assert sizes(0) == [1] * 60
+
+
+def test_a_gpu_that_is_counted_but_unusable_is_not_chosen(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert choose_device("auto").type != "cuda"
+
+
+def test_mixed_precision_is_for_the_encoder_alone(tmp_path):
+    words = ["encoder=convnet", "precision=bfloat16", "epochs=8", "batch_size=8", "optim.lr=0.01"]
+    study = prepared(f"data={image_folder(tmp_path / 'images')}", *words)
+    runs = final_runs(study)
+    stack = Stack(runs, study.bench.inputs(runs[0].recipe).training, study.request.runtime)
+    types = set()
+    for bundle in stack.bundles:
+        for name, part in (("encoder", bundle.network.encoder), ("head", bundle.network.head)):
+            part.register_forward_hook(lambda *call, name=name: types.add((name, call[2].dtype)))
+    while not stack.finished:
+        list(stack.train_epoch())
+        stack.close_epoch()
+    assert types == {("encoder", torch.bfloat16), ("head", torch.float32)}
+    assert [history.curves["val_accuracy"][-1] for *_, history in stack.members()] == [1, 1, 1]
+
+
+@pytest.mark.parametrize(("kind", "precision"), [("mlp", "float32"), ("convnet", "bfloat16")])
+def test_only_heavy_encoders_get_bfloat16_on_a_gpu(kind, precision, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda _: True)
+    assert suited_precision(EncoderSpec(kind), torch.device("cuda")) == precision

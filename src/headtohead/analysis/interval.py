@@ -159,8 +159,8 @@ def smallest_visible_difference(
 ) -> float | None:
     """Roughly the interval's half-width on this test set, before anything is trained.
 
-    It assumes that arms disagree on 4% of examples, that a group's examples are half alike, and
-    that seeds add nothing. None for a metric that is no rate of right answers.
+    It assumes that arms disagree on 4% of examples, and that seeds and the likeness within a group
+    add nothing. None for a metric that is no rate of right answers.
     """
     metric = deciding_metric(metric_name)
     codes = group_codes(groups)
@@ -169,7 +169,6 @@ def smallest_visible_difference(
         return None
     by_class = metric.name in ("balanced_accuracy", "macro_f1")
     support = np.unique(labels, return_counts=True)[1] if by_class else np.array([len(labels)])
-    clumping = (1 + len(labels) / units) / 2
     variance = ASSUMED_DISAGREEMENT * float((1 / support).sum()) / len(support) ** 2
-    variance = clumping * variance + clumping**2 * class_floor(support)
+    variance += class_floor(support)
     return min(t_quantile(units - 1, max(comparisons, 1)) * math.sqrt(variance), 1.0)

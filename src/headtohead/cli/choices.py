@@ -57,7 +57,5 @@ class Chooser:
 def _check_arm_files(overrides: Sequence[Override], values: dict[str, Any]) -> None:
     listed = [o.value.strip("[]").split(",") for o in overrides if o.key == "arms"]
     for name in listed[-1] if listed else ():
-        if listed[-1].count(name) > 1:
-            raise InputError(f"arms= lists {name} twice. Give each arm once.")
         if name not in values.get("arms", {}):
             raise InputError(f"arms/{name}.yaml must open with the line: # @package arms.{name}")

@@ -14,7 +14,7 @@ from headtohead.errors import InputError, RunError, StorageError
 from headtohead.progress import say
 from headtohead.report.terminal import print_summary
 from headtohead.report.write import write_report
-from headtohead.store.studies import DEFAULT_PARENT, StudyFolder
+from headtohead.store.studies import DEFAULT_PARENT, StudyFolder, check_no_file
 from headtohead.study.comparison import find_folder, print_plan, run_study
 from headtohead.study.preparation import Prepared, prepare
 
@@ -54,6 +54,7 @@ def run_one(
 
 def _run_several(invocation: Invocation, points: Sequence[SweepPoint]) -> int:
     parent = Path(points[0].request.out or DEFAULT_PARENT)
+    check_no_file(parent)
     if StudyFolder(parent).exists():
         raise InputError(f"{parent} holds a single study. Give a sweep an out= of its own.")
     for point in points[1:]:  # bad input in the last study is found before the first one trains

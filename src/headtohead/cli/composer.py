@@ -18,6 +18,7 @@ from yaml import YAMLError
 from headtohead.cli.overrides import Override, is_swept
 from headtohead.errors import InputError, unknown
 
+_NEEDED_GROUPS = ("dataset", "encoder", "head", "scale", "loss", "optim", "arms")
 _EXTRAS = {"joblib": "joblib", "submitit": "slurm", "ray": "ray", "optuna": "optuna"}
 
 
@@ -67,12 +68,18 @@ class Composer:
 
     def _check_choice(self, override: Override) -> None:
         group = override.key.partition("@")[0]
-        if override.prefix == "~" or override.value == "null" or self.swept(override):
+        removed = override.prefix == "~" or override.value == "null"
+        if self.swept(override) or (removed and override.key not in _NEEDED_GROUPS):
             return
         options = self.loader.get_group_options(group)
         if not options:
             raise unknown("config group", group, [*self.groups, "hydra/launcher", "hydra/sweeper"])
-        for name in override.value.strip("[]").split(","):
+        if removed:
+            raise InputError(f"{group} cannot be removed. Choose one of: {', '.join(options)}.")
+        names = override.value.strip("[]").split(",")
+        for name in names:
+            if names.count(name) > 1:
+                raise InputError(f"{group}= lists {name} twice. Give each once.")
             if name in options:
                 continue
             extra = _EXTRAS.get(name.partition("_")[0]) if group.startswith("hydra/") else None

@@ -5,9 +5,13 @@ from argparse import Namespace
 from collections.abc import Sequence
 
 from headtohead.cli.arguments import read_arguments
-from headtohead.errors import InputError, RunError
+from headtohead.errors import InputError, RunError, out_of_memory
 
 _INTERRUPTED = 130
+_OUT_OF_MEMORY = (
+    "Out of memory. Set stream=true to keep the data off the device, or lower encoder.image_size, "
+    "encoder.hidden or encoder.dim. Finished work is saved."
+)
 
 
 def main(words: Sequence[str] | None = None) -> int:
@@ -22,6 +26,11 @@ def main(words: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("\nStopped. Finished work is saved: repeat the command to go on.", file=sys.stderr)
         return _INTERRUPTED
+    except Exception as error:
+        if not out_of_memory(error):
+            raise
+        print(f"Error: {_OUT_OF_MEMORY}", file=sys.stderr)
+        return 1
 
 
 def _compare(arguments: Namespace) -> int:

@@ -40,6 +40,8 @@ def request_from(
             raise unknown(
                 "key", key, [*_TOP[: len(_RECIPE) + 1], *_TOP[len(_ARM) :], *_GROUPS_WITHOUT_KEYS]
             )
+    for key in sorted(set(_TOP) - {*values, "arms", "adjust"}):
+        raise InputError(f"{key} cannot be removed. Give it a value, or leave it as it is.")
     study = {key: values[key] for key in _STUDY}
     if comparing:
         arms = _arms(values, given)
@@ -131,7 +133,7 @@ def _arm(name: str, shared: Values, own: Values, given: Collection[str], tuned: 
     except InputError as error:
         raise (InputError(f"In arm {name}: {error}") if tuned else error) from None
     pinned = {key.removeprefix(f"arms.{name}.") for key in given}
-    search = _search(merged, recipe, pinned) if tuned else {}
+    search = _search(merged, shared, own, recipe, pinned) if tuned else {}
     arm = {"name": name, "recipe": plain(recipe), "search": search}
     return parse(ArmSpec, arm | _pick(merged, ["adjust"]))
 
@@ -156,18 +158,23 @@ def _with_own_code(part: str, node: Any) -> Any:
     )
 
 
-def _search(merged: Values, recipe: Recipe, pinned: Collection[str]) -> dict[str, Any]:
-    """The arm's search, less each setting that the user gave a value: that value is used."""
-    if not isinstance(merged["search"], Mapping):
+def _search(
+    merged: Values, shared: Values, own: Values, recipe: Recipe, pinned: Collection[str]
+) -> dict[str, Any]:
+    """The arm's search, less each setting that it lacks or that has a value: that value is used."""
+    if not all(isinstance(node.get("search", {}), Mapping) for node in (shared, own)):
         raise InputError("search takes ranges, as in search.lr.low=0.01 search.lr.high=1.")
-    stated = {key for key, value in flatten(merged).items() if value != "auto"}
+    own_ranges = {name: span for name, span in own.get("search", {}).items() if span != "auto"}
     search = {}
-    for name, span in merged["search"].items():
+    for name in merged["search"]:
+        span = merged["search"][name] if name in own_ranges else shared["search"].get(name, "auto")
         key = span.get("key") if isinstance(span, Mapping) else None
-        key = key or SEARCH_KEYS.get(name)
-        if span is None or key in pinned or (span == "auto" and key in stated - {"loss.margin"}):
-            continue
-        if key == "scale.value" and (not recipe.scale or recipe.scale.policy.startswith("adacos")):
+        key = key or SEARCH_KEYS.get(name, "")
+        # In a file, any value beats `auto`, and an arm's own beats a range that is set for all.
+        # A margin is the exception, since its loss always gives it a value.
+        stated = flatten(merged if span == "auto" else {} if name in own_ranges else own)
+        valued = key in pinned or key in stated.keys() - {"loss.margin"}
+        if span is None or _lacks(recipe, key) or (valued and flatten(merged).get(key) != "auto"):
             continue
         if key in _BUDGET:
             raise InputError(f"search.{name} varies {key}, but all trials get one budget.")
@@ -175,6 +182,14 @@ def _search(merged: Values, recipe: Recipe, pinned: Collection[str]) -> dict[str
             span = {**span, "key": _own_key(key, recipe)}
         search[name] = span
     return search
+
+
+def _lacks(recipe: Recipe, key: str) -> bool:
+    if key == "loss.margin":
+        return recipe.loss.kind == "cross_entropy"
+    if recipe.scale is None:
+        return key.startswith("scale.")
+    return key == "scale.value" and recipe.scale.policy.startswith("adacos")
 
 
 def _own_key(key: str, recipe: Recipe) -> str:

@@ -8,7 +8,7 @@ from rich.console import Console
 
 from headtohead.errors import InputError
 from headtohead.store.files import digest
-from headtohead.store.studies import DEFAULT_PARENT, StudyFolder
+from headtohead.store.studies import DEFAULT_PARENT, StudyFolder, check_no_file
 
 Results = dict[str, Any]
 
@@ -36,10 +36,11 @@ def report(paths: Sequence[Path], out: Path | None) -> int:
     from headtohead.report.write import write_report
 
     folders = [folder for path in paths for folder in study_folders(path)]
-    studies = [(folder.path, results) for folder in folders for results in _results(folder)]
+    check_no_file(out or Path())
     reported = [folder.path.resolve() for folder in folders]
     if out is not None and StudyFolder(out).exists() and reported != [out.resolve()]:
         raise InputError(f"{out} holds another study. Choose another --out.")
+    studies = [(folder.path, results) for folder in folders for results in _results(folder)]
     if len(studies) == 1:
         folder, results = studies[0]
         print_summary(results, write_report(results, out or folder), Console())

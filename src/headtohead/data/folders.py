@@ -147,7 +147,8 @@ def _nesting_warnings(tree: Tree, class_of: dict[Place, str]) -> list[str]:
             f"dataset.class_depth={nested[0].count('/') + 1}, or use the top folders alone with 1."
         ]
     if len(set(map(len, tree.images))) > 1:
-        deepest = "/".join(max(tree.images, key=len))
+        deepest_parts = max(tree.images, key=len)
+        deepest = "/".join(deepest_parts)
         return [
             f"The images lie at different depths, so {deepest!r} counts as the class above it. "
             "Confirm that with dataset.class_depth=1, or make subfolders classes with 2."

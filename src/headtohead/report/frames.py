@@ -22,7 +22,9 @@ def _by_seed(findings: Findings, arm: str, stats: Record) -> Rows:
 
 
 def _comparisons(findings: Findings) -> Rows:
-    outcomes = [(findings.headline.get("comparisons") or [], False)]
+    outcomes = [
+        (findings.headline.get("comparisons") or [], findings.exploratory and not findings.planned)
+    ]
     outcomes += [(findings.listed("comparisons"), True)] if findings.planned else []
     for entries, exploratory in [*outcomes, (findings.listed("secondary"), True)]:
         for entry in entries:

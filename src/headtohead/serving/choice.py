@@ -89,7 +89,7 @@ def _in_study(folder: StudyFolder, manifest: Manifest, name: str | None) -> _Fou
 
 
 def _in_sweep(folder: StudyFolder, manifest: Manifest, name: str | None) -> _Found:
-    results, *others = sweep_results(folder)
+    results, *others = sweep_results(folder, as_planned=name is None)
     if others:
         raise InputError(
             f"{folder.path} holds runs on {len(others) + 1} data sets or splits. Train the one to "

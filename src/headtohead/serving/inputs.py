@@ -63,14 +63,10 @@ class Source:
 def as_source(given: Any, card: Card, keys: Mapping[str, Any]) -> Source:
     if isinstance(given, str | os.PathLike):
         source = _from_path(given, card, keys)
-    elif isinstance(given, Image.Image):
-        source = _from_images([given])
-    elif isinstance(given, list | tuple) and given and all(map(_is_image, given)):
-        source = _from_images(given)
-    elif hasattr(given, "columns") and hasattr(given, "index"):
-        source = _from_frame(given, card)
+    elif keys:
+        raise InputError("dataset= says how to read a file or folder. Leave it out here.")
     else:
-        source = _from_array(given, card)
+        source = _from_memory(given, card)
     _check_kind(card, images=source.vectors is None)
     if source.vectors is not None and source.vectors.shape[1] != card.preprocessing.shape[0]:
         raise InputError(
@@ -78,6 +74,23 @@ def as_source(given: Any, card: Card, keys: Mapping[str, Any]) -> Source:
             f"{card.preprocessing.shape[0]}. Make them as the training data was made."
         )
     return source
+
+
+def _from_memory(given: Any, card: Card) -> Source:
+    if isinstance(given, Image.Image):
+        return _from_images([given])
+    if hasattr(given, "to_pandas"):  # Arrow and Polars: as arrays they would lose their names
+        given = given.to_pandas()
+    if hasattr(given, "columns"):
+        return _from_frame(given, card)
+    if isinstance(given, Iterator):
+        given = list(given)
+    listed = isinstance(given, list | tuple) or getattr(given, "ndim", None) == 1
+    if listed and len(given) and all(map(_is_image, given)):
+        return _from_images(list(given))
+    if hasattr(given, "to_frame") and set(card.feature_names or ()) & set(map(str, given.index)):
+        return _from_frame(given.to_frame().T, card)  # one row of a table
+    return _from_array(given, card)
 
 
 def _check_kind(card: Card, images: bool) -> None:
@@ -155,8 +168,7 @@ def _from_array(given: Any, card: Card) -> Source:
     if isinstance(given, list | tuple) and not given:
         raise InputError(_EMPTY)
     _check_kind(card, images=False)
-    if isinstance(given, torch.Tensor):
-        given = given.detach().cpu().float()
+    given = list(map(_on_host, given)) if isinstance(given, list | tuple) else _on_host(given)
     try:
         with np.errstate(over="ignore"):  # too large for float32: marked as not finite
             vectors = np.asarray(given, np.float32)
@@ -169,3 +181,7 @@ def _from_array(given: Any, card: Card) -> Source:
         raise InputError(_EMPTY)
     vectors = np.atleast_2d(vectors)
     return Source([str(row) for row in range(len(vectors))], vectors)
+
+
+def _on_host(values: Any) -> Any:
+    return values.detach().cpu().float().numpy() if isinstance(values, torch.Tensor) else values

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from headtohead.errors import InputError
 from headtohead.spec.parse import require
 
 DEFAULT_SCALE = 16.0
@@ -11,6 +12,16 @@ DEFAULT_EPS = 1e-8
 SCALE_BOUNDS = (0.5, 128.0)
 # A gradient near zero is about scale / eps, which must stay within float32.
 _SMALLEST_EPS = 1e-30
+# A key that its encoder ignored would still be reported as a setting of the study.
+_SHIPPED_KINDS = ("identity", "mlp", "convnet", "resnet", "timm", "torchvision")
+_KINDS_THAT_TAKE = {
+    "hidden": ("mlp", "convnet"),
+    "channels": ("convnet",),
+    "depth": ("resnet",),
+    "dropout": ("mlp", "convnet", "resnet"),
+    "name": ("timm", "torchvision"),
+    "weights": ("timm", "torchvision"),
+}
 
 
 def check_eps(key: str, eps: float) -> None:
@@ -54,6 +65,12 @@ class EncoderSpec:
             widths = getattr(self, key)
             require(all(w >= 1 for w in widths), f"encoder.{key}", widths, "positive widths")
         require(0 <= self.dropout < 1, "encoder.dropout", self.dropout, "from 0 to under 1")
+        for key, kinds in _KINDS_THAT_TAKE.items():
+            if getattr(self, key) and self.kind in _SHIPPED_KINDS and self.kind not in kinds:
+                raise InputError(
+                    f"The {self.kind} encoder has no encoder.{key}. Leave it out, or choose an "
+                    f"encoder that has: {', '.join(kinds)}."
+                )
         if self.frozen:
             rule = "false unless the encoder is timm or torchvision"
             require(self.pretrained, "encoder.frozen", True, rule)

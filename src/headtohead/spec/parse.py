@@ -4,13 +4,13 @@ import dataclasses
 import functools
 import math
 import types
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from headtohead.errors import InputError, unknown
 
 Spec = TypeVar("Spec")
-_hints = functools.cache(get_type_hints)
+_hints: Callable[[type], dict[str, Any]] = functools.cache(get_type_hints)
 _WANTED = {bool: "true or false", int: "a whole number", float: "a finite number", str: "text"}
 
 
@@ -97,9 +97,11 @@ def updated(spec: Spec, changes: Mapping[str, Any]) -> Spec:
     values = plain(spec)
     for key, value in changes.items():
         *parents, leaf = key.split(".")
-        functools.reduce(lambda node, part: node.setdefault(part, {}), parents, values)[leaf] = (
-            value
-        )
+        node = values
+        for part in parents:
+            if not isinstance(node := node.setdefault(part, {}), dict):
+                raise InputError(f"There is no setting {key}: {part} has no keys here.")
+        node[leaf] = value
     return parse(type(spec), values)
 
 

@@ -14,6 +14,11 @@ Manifest = dict[str, Any]
 DEFAULT_PARENT = Path("outputs")
 
 
+def check_no_file(out: Path) -> None:
+    if any(path.is_file() for path in (out, *out.parents)):
+        raise InputError(f"The output {out} is a file, or lies inside one. Name a folder.")
+
+
 @dataclass(frozen=True)
 class StudyFolder:
     """Nothing in the folder refers to its own path, so it can be moved."""
@@ -57,8 +62,7 @@ class StudyFolder:
 
     def check_usable(self, kind: str) -> None:
         """Refuse a folder whose contents we would overwrite or mix with."""
-        if any(path.is_file() for path in (self.path, *self.path.parents)):
-            raise InputError(f"out={self.path} is a file, or lies inside one. Name a folder.")
+        check_no_file(self.path)
         if self.exists():
             found = self.read()["kind"]
         else:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from headtohead.analysis.records import ArmRecord, Evidence, ExtraInfo, SeedRecord
-from headtohead.analysis.results import analyse
+from headtohead.analysis.results import analyse, judge
 from headtohead.spec.parse import flatten, plain
 from headtohead.spec.study import SEARCH_KEYS, ArmSpec, Range
 from headtohead.store.files import strict
@@ -118,6 +118,12 @@ def results_of(
         "failures": [],
     }
     return strict(results)
+
+
+def planned_result(evidence: Evidence, arms: Sequence[TestedArm]) -> dict[str, Any]:
+    """What stays of the first result, once the study has grown: its budget and its verdict."""
+    budget = {"seeds": len(arms[0].finals), "trials": len(arms[0].candidates)}
+    return {"arms": [arm.spec.name for arm in arms], **budget, **judge(evidence)}
 
 
 def failures(folder: StudyFolder, labels: Mapping[str, str]) -> list[dict[str, str]]:

@@ -4,15 +4,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from headtohead.analysis.records import Evidence
-from headtohead.analysis.results import judge
 from headtohead.errors import InputError, RunError
-from headtohead.store.files import strict
 from headtohead.store.studies import StudyFolder
-from headtohead.study.evidence import TestedArm, failures, gather, results_of
+from headtohead.study.evidence import TestedArm, failures, gather, planned_result, results_of
+from headtohead.study.fairness import unequal_treatment
 from headtohead.study.reader import RunReader
 from headtohead.study.rounds import Round, saved_round
-
-_TUNED_FOR_EVERY_ARM = ("lr", "weight_decay")
 
 
 def tested_arms(folder: StudyFolder, round_: Round) -> list[TestedArm]:
@@ -49,7 +46,7 @@ def study_results(folder: StudyFolder, round_: Round | None = None) -> dict[str,
     results["failures"] = failed
     if planned and exploratory:
         results |= {"exploratory": True, "planned": _planned(planned, folder, reader)}
-    if planned is None and complete:
+    if planned is None:  # also where an arm failed: the others' test results are about to be shown
         _mark_seen(folder, current)
     return results
 
@@ -60,15 +57,11 @@ def _mark_seen(folder: StudyFolder, round_: Round) -> None:
 
 
 def _planned(planned: Round, folder: StudyFolder, reader: RunReader) -> dict[str, Any]:
-    study, arms = planned.study, tested_arms(folder, planned)
-    if len(arms) < len(study.arms):
+    finals = [folder.run(run) for runs in planned.finals.values() for run in runs]
+    if not all(run.finished() or run.failure() for run in finals):
         raise InputError(f"Runs of the planned study are missing. Restore them: {planned.command}")
-    budget = {
-        "arms": [arm.name for arm in study.arms],
-        "seeds": study.seeds,
-        "trials": study.trials,
-    }
-    return strict(budget | judge(_evidence(planned, arms, reader, exploratory=False)))
+    arms = tested_arms(folder, planned)
+    return planned_result(_evidence(planned, arms, reader, exploratory=False), arms)
 
 
 def _evidence(
@@ -96,8 +89,4 @@ def _unmatched(round_: Round, arms: list[TestedArm]) -> Iterator[str]:
     for arm in study.arms:
         if arm.name not in tested:
             yield f"{arm.name} has no result, because some of its runs failed."
-    for name in _TUNED_FOR_EVERY_ARM if study.trials else ():
-        tuned = [arm.name for arm in study.arms if name in arm.search]
-        fixed = [arm.name for arm in study.arms if name not in arm.search]
-        if tuned and fixed:
-            yield f"{name} was tuned for {', '.join(tuned)} and not for {', '.join(fixed)}."
+    yield from unequal_treatment(arms)

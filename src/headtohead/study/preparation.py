@@ -64,7 +64,7 @@ def prepare(
     request: Request, remote: bool, loaded: dict[str, tuple[Workbench, Workbench]] | None = None
 ) -> Prepared:
     """`remote`: jobs run elsewhere, on a device that may not be here. `loaded` spares reloading."""
-    tolerance_of(deciding_metric(request.study.metric), request.study.tolerance)
+    tolerance = tolerance_of(deciding_metric(request.study.metric), request.study.tolerance)
     check_style()
     add_import_paths(request.runtime.import_paths)
     device, training_device = _devices(request.runtime.device, remote)
@@ -78,7 +78,8 @@ def prepare(
     bench, sample = loaded[key]
     arms = tuple(suit(arm, request.dataset, sample, training_device) for arm in request.study.arms)
     dataset = bench.dataset
-    plan = Plan(replace(request.study, arms=arms), dataset.tuning_fingerprint, dataset.fingerprint)
+    study = replace(request.study, arms=arms, tolerance=tolerance)
+    plan = Plan(study, dataset.tuning_fingerprint, dataset.fingerprint)
     _check_models(plan, sample)
     return Prepared(request, plan, bench, sample)
 

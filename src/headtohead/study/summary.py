@@ -6,6 +6,7 @@ import numpy as np
 
 from headtohead.analysis.interval import smallest_visible_difference
 from headtohead.analysis.metrics import deciding_metric
+from headtohead.analysis.phrases import counted
 from headtohead.data.examples import Dataset
 from headtohead.progress import duration
 from headtohead.spec.run import RunSpec
@@ -52,9 +53,9 @@ def study_lines(
         detail = "the baseline" if arm is baseline else changes or "no difference"
         yield f"  {arm.name}: {describe_arm(arm)} ({detail})"
     finals = known_finals or [run for arm in study.arms for run in plan.final_runs(arm, {})]
-    tuning = f"{study.trials} tuning trials" if study.trials else "no tuning"
-    epochs = baseline.recipe.epochs
-    yield f"Budget for each arm: {tuning}, {study.seeds} final seeds, {epochs} epochs a run"
+    tuning = counted(study.trials, "tuning trial") if study.trials else "no tuning"
+    seeds, epochs = counted(study.seeds, "final seed"), counted(baseline.recipe.epochs, "epoch")
+    yield f"Budget for each arm: {tuning}, {seeds}, {epochs} a run"
     yield from work_lines(prepared, runner, [*plan.tuning_runs(), *finals])
     visible = smallest_visible_difference(
         dataset.test.labels, dataset.test.groups, study.metric, len(study.arms) - 1
@@ -62,7 +63,9 @@ def study_lines(
     if visible is not None:
         metric = deciding_metric(study.metric)
         size = f"{100 * visible:.2g} points" if metric.unit == "rate" else f"{visible:.2g}"
-        yield f"This test set can show a difference in {metric.name} of roughly {size} or more."
+        line = f"This test set can show a difference in {metric.name} of roughly {size} or more."
+        grouped = dataset.test.groups is not None
+        yield line + " It takes more if the examples of a group are much alike." * grouped
 
 
 def work_lines(prepared: Prepared, runner: Runner, specs: Sequence[RunSpec]) -> Iterator[str]:

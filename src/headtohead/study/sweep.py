@@ -69,7 +69,7 @@ def run_sweep(
 
 
 def _deciding(point: Point) -> dict[str, object]:
-    study = point.prepared.request.study
+    study = point.prepared.plan.study
     return {"metric": study.metric, "tolerance": study.tolerance}
 
 

@@ -1,11 +1,12 @@
 """A sweep's results: its runs grouped into arms, and every way in which they are unmatched."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from headtohead.analysis.records import Evidence
 from headtohead.errors import InputError, StorageError
 from headtohead.spec.parse import flatten, parse
 from headtohead.spec.run import RunSpec
@@ -14,13 +15,12 @@ from headtohead.store.files import digest
 from headtohead.store.runs import recipe_identity
 from headtohead.store.studies import Manifest, StudyFolder
 from headtohead.study.describe import OWN_TO_EACH_ARM, short_name
-from headtohead.study.evidence import TestedArm, failures, gather, results_of
+from headtohead.study.evidence import TestedArm, failures, gather, planned_result, results_of
+from headtohead.study.fairness import unequal_treatment, unmatched
 from headtohead.study.reader import RunReader
 from headtohead.study.rounds import Candidate
 from headtohead.study.select import choose
 
-# Settings in which arms may differ and still be a fair comparison of heads.
-_MAY_DIFFER = ("head", "scale", "loss", "sampling")
 _EXPLORATORY = "Exploratory: runs were added to this sweep after a report had shown its test set."
 
 
@@ -40,45 +40,78 @@ class _Group:
         return sum(map(len, self.candidates.values()))
 
 
-def sweep_results(folder: StudyFolder) -> list[dict[str, Any]]:
-    """One result for each data set: runs on different test examples cannot be paired."""
+@dataclass(frozen=True)
+class _Tested:
+    """The runs on one data set, as arms."""
+
+    arms: list[TestedArm]
+    evidence: Evidence
+    reader: RunReader
+
+
+def sweep_results(folder: StudyFolder, as_planned: bool = False) -> list[dict[str, Any]]:
+    """One result for each data set: runs on different test examples cannot be paired.
+
+    `as_planned` leaves out the runs that were added after a report had shown their test set.
+    """
     manifest = folder.read()
-    labels = {key: entry["label"] for key, entry in manifest["runs"].items()}
-    specs = {key: parse(RunSpec, entry["spec"]) for key, entry in manifest["runs"].items()}
-    finished = {key: spec for key, spec in specs.items() if folder.run(key).finished()}
-    if not finished:
+    current = _by_data(folder, manifest, list(manifest["runs"]))
+    if not current:
         raise InputError(
             f"No run in {folder.path} has finished. To finish them, run: {manifest['command']}"
         )
-    by_data = {
-        fingerprint: _group(
-            {k: s for k, s in finished.items() if s.data_fingerprint == fingerprint}
-        )
-        for fingerprint in dict.fromkeys(spec.data_fingerprint for spec in finished.values())
+    seen = _first_reported(folder, manifest, current)
+    added = {
+        run: data for run, data in _data_of(manifest).items() if run not in seen.get(data, [run])
     }
-    missing = [labels[key] for key in specs if key not in finished]
-    unmatched = list(_unmatched_data(by_data, manifest))
-    if missing:
-        count = f"{len(missing)} of {len(specs)} runs"
-        unmatched.append(f"{count} failed or did not finish: {_some(missing)}.")
+    earlier = [run for run in manifest["runs"] if run not in added]
+    planned = _by_data(folder, manifest, earlier) if added else current
+    labels = {key: entry["label"] for key, entry in manifest["runs"].items()}
     results = []
-    for fingerprint, groups in by_data.items():
-        reader = RunReader(folder, manifest["datasets"][fingerprint])
-        result = _results(groups, reader, manifest, unmatched)
-        results.append(result | {"failures": failures(folder, labels)})
-    if _grew_after_a_report(folder, manifest):
-        for result in results:
+    for data, tested in (planned if as_planned else current).items():
+        result = results_of(
+            tested.evidence, tested.arms, tested.reader, "sweep", manifest["command"]
+        )
+        result["failures"] = failures(folder, labels)
+        if data in added.values() and not as_planned:
+            first = planned.get(data)  # None where its runs were deleted
+            result["planned"] = first and planned_result(first.evidence, first.arms)
             result |= {"exploratory": True, "warnings": [_EXPLORATORY, *result["warnings"]]}
+        results.append(result)
     return results
 
 
-def _grew_after_a_report(folder: StudyFolder, manifest: Manifest) -> bool:
-    """The first report shows the test set, and notes which runs the sweep had by then."""
-    runs = digest(sorted(manifest["runs"]))
-    if "reported" not in manifest:
+def _data_of(manifest: Manifest) -> dict[str, str]:
+    return {run: entry["spec"]["data_fingerprint"] for run, entry in manifest["runs"].items()}
+
+
+def _first_reported(
+    folder: StudyFolder, manifest: Manifest, shown: Iterable[str]
+) -> dict[str, list[str]]:
+    """For each data set, the runs that the sweep had when a report first showed its test set."""
+    runs = _data_of(manifest).items()
+    now = {data: [run for run, its in runs if its == data] for data in shown}
+    if now.keys() - manifest.get("reported", {}).keys():
         with suppress(StorageError), folder.editing("sweep") as saved:  # it may be read-only
-            saved.setdefault("reported", runs)
-    return manifest.get("reported", runs) != runs
+            saved["reported"] = now | saved.get("reported", {})
+    return now | manifest.get("reported", {})
+
+
+def _by_data(folder: StudyFolder, manifest: Manifest, runs: Sequence[str]) -> dict[str, _Tested]:
+    entries = manifest["runs"]
+    finished = {r: parse(RunSpec, entries[r]["spec"]) for r in runs if folder.run(r).finished()}
+    groups = {
+        data: _group({run: s for run, s in finished.items() if s.data_fingerprint == data})
+        for data in dict.fromkeys(spec.data_fingerprint for spec in finished.values())
+    }
+    reasons = list(_unmatched_data(groups, manifest))
+    if missing := [entries[run]["label"] for run in runs if run not in finished]:
+        count = f"{len(missing)} of {len(runs)} runs"
+        reasons.append(f"{count} failed or did not finish: {_some(missing)}.")
+    return {
+        data: _tested(each, RunReader(folder, manifest["datasets"][data]), manifest, reasons)
+        for data, each in groups.items()
+    }
 
 
 def _group(specs: Mapping[str, RunSpec]) -> list[_Group]:
@@ -106,14 +139,13 @@ def _differing(groups: Sequence[_Group]) -> list[str]:
     return [key for key in keys if len({repr(group.settings.get(key)) for group in groups}) > 1]
 
 
-def _results(
-    groups: Sequence[_Group], reader: RunReader, manifest: Manifest, unmatched: Sequence[str]
-) -> dict[str, Any]:
+def _tested(
+    groups: Sequence[_Group], reader: RunReader, manifest: Manifest, reasons: Sequence[str]
+) -> _Tested:
     metric = manifest["metric"]
     reader.verify(run for g in groups for runs in g.candidates.values() for run in runs.values())
     chosen = [_choose(group, reader, metric) for group in groups]
     seeds = sorted(set.intersection(*(set(by_seed) for _, by_seed in chosen)))
-    unmatched = [*unmatched, *_unmatched_arms(groups, [sorted(by_seed) for _, by_seed in chosen])]
     fewest = min(len(by_seed) for _, by_seed in chosen)
     arms = [
         TestedArm(
@@ -131,8 +163,12 @@ def _results(
         if tuned
         else "Nothing was tuned: each arm ran one setting, which may suit one head better."
     )
-    evidence = gather(arms, reader, metric, manifest["tolerance"], unmatched, [warning])
-    return results_of(evidence, arms, reader, "sweep", manifest["command"])
+    unequal = [
+        *unequal_treatment(arms),
+        *unmatched("The seeds are", arms, [sorted(by_seed) for _, by_seed in chosen]),
+    ] or unmatched("The number of runs is", arms, [group.runs for group in groups])
+    evidence = gather(arms, reader, metric, manifest["tolerance"], [*reasons, *unequal], [warning])
+    return _Tested(arms, evidence, reader)
 
 
 def _choose(group: _Group, reader: RunReader, metric: str) -> tuple[TestedArm, dict[int, str]]:
@@ -152,22 +188,6 @@ def _choose(group: _Group, reader: RunReader, metric: str) -> tuple[TestedArm, d
     winner = keys[choice.winner]
     arm = ArmSpec(group.name, group.specs[winner].recipe, dict(search))
     return TestedArm(arm, [], candidates, choice), group.candidates[winner]
-
-
-def _unmatched_arms(groups: Sequence[_Group], seeds: Sequence[list[int]]) -> Iterator[str]:
-    def each(values: Sequence[object]) -> str:
-        return ", ".join(f"{v} for {g.name}" for g, v in zip(groups, values, strict=True))
-
-    for key in _differing(groups):
-        if key.partition(".")[0] not in _MAY_DIFFER:
-            yield f"{key} is not matched: {each([group.settings.get(key) for group in groups])}."
-    settings = [len(group.candidates) for group in groups]
-    if len(set(settings)) > 1:
-        yield f"The number of settings tried is not matched: {each(settings)}."
-    elif len(set(map(tuple, seeds))) == 1 and len({group.runs for group in groups}) > 1:
-        yield f"The number of runs is not matched: {each([group.runs for group in groups])}."
-    if len(set(map(tuple, seeds))) > 1:
-        yield f"The seeds are not matched: {each(seeds)}."
 
 
 def _unmatched_data(by_data: Mapping[str, Sequence[_Group]], manifest: Manifest) -> Iterator[str]:

@@ -16,7 +16,9 @@ from headtohead.spec.model import EncoderSpec
 
 
 def choose_device(name: str) -> torch.device:
-    counts = {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available())}
+    # device_count also counts a GPU whose driver is too old to be used.
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    counts = {"cuda": gpus, "mps": int(torch.backends.mps.is_available())}
     present = [kind for kind, count in counts.items() if count] + ["cpu"]
     if name == "auto":
         return torch.device(present[0])
@@ -56,12 +58,6 @@ def free_bytes(device: torch.device) -> int:
     with suppress(OSError, ValueError):  # a container may allow less than the machine has
         return min(available, int(Path("/sys/fs/cgroup/memory.max").read_text()))
     return available
-
-
-def out_of_memory(error: BaseException) -> bool:
-    signs = ("out of memory", "can't allocate memory")
-    said = isinstance(error, RuntimeError) and any(sign in str(error) for sign in signs)
-    return said or isinstance(error, MemoryError | torch.OutOfMemoryError)
 
 
 @cache

@@ -12,14 +12,14 @@ from pathlib import Path
 import torch
 
 from headtohead.data.load import load_dataset
-from headtohead.errors import InputError, RunError, StorageError
-from headtohead.models.own import add_import_paths
+from headtohead.errors import InputError, RunError, StorageError, out_of_memory
+from headtohead.models.own import add_import_paths, check_unedited
 from headtohead.progress import Advance, say
 from headtohead.spec.data import DataSpec
 from headtohead.spec.run import RunSpec, Runtime
 from headtohead.store import files
 from headtohead.store.runs import FORMAT, RunFolder, StackFolder, intact_archive, run_id
-from headtohead.training.devices import choose_device, numerics, out_of_memory
+from headtohead.training.devices import choose_device, numerics
 from headtohead.training.events import EventLog
 from headtohead.training.inputs import Workbench
 from headtohead.training.loop import Stack
@@ -95,7 +95,10 @@ def _train(job: Job, bench: Workbench, advance: Advance) -> None:
     job.stack.begin()
     for folder in job.folders:
         folder.failure_file.unlink(missing_ok=True)
-    inputs = bench.inputs(job.runs[0].recipe)
+    recipe = job.runs[0].recipe
+    for code in filter(None, (recipe.head.own, recipe.encoder.own)):
+        check_unedited(code)
+    inputs = bench.inputs(recipe)
     with numerics(bench.device, job.runtime.deterministic):
         stack = Stack(job.runs, inputs.training, job.runtime)
         logs = _event_logs(job, stack)

@@ -95,7 +95,8 @@ def _save_outputs(run: _Unsaved, inputs: Inputs, name: str, examples: Examples, 
     recipe = run.spec.recipe
     arrays = outputs.outputs(run.network, part, inputs.training, recipe)
     run.validity[name] = outputs.validity(arrays["norms"], recipe.head.eps)
-    if name in ("val", "test") and not np.isfinite(arrays["logits"]).all():
+    # Test logits that are not finite are left to the analysis, so that they can move no choice.
+    if name == "val" and not np.isfinite(arrays["logits"]).all():
         run.history.diverged_at = run.history.diverged_at or recipe.epochs
     if run.history.diverged_at is not None:
         return

@@ -1,0 +1,34 @@
+"""The ways in which arms were not treated alike. Any one of them withholds the verdict."""
+
+from collections.abc import Iterator, Sequence
+
+from headtohead.spec.parse import flatten
+from headtohead.store.runs import recipe_identity
+from headtohead.study.describe import OWN_TO_EACH_ARM
+from headtohead.study.evidence import TestedArm
+
+# Settings in which arms may differ and still be a fair comparison of heads.
+_MAY_DIFFER = ("head", "scale", "loss", "sampling")
+_TUNED_FOR_EVERY_ARM = ("lr", "weight_decay")
+
+
+def unequal_treatment(arms: Sequence[TestedArm]) -> Iterator[str]:
+    settings = [flatten(recipe_identity(arm.spec.recipe)) for arm in arms]
+    for key in dict.fromkeys(key for each in settings for key in each):
+        if key not in OWN_TO_EACH_ARM and key.partition(".")[0] not in _MAY_DIFFER:
+            yield from unmatched(key + " is", arms, [each.get(key) for each in settings])
+    tried = [len(arm.candidates) or 1 for arm in arms]
+    yield from unmatched("The number of settings tried is", arms, tried)
+    for name in _TUNED_FOR_EVERY_ARM:
+        tuned = [arm.spec.name for arm in arms if arm.candidates and name in arm.spec.search]
+        fixed = [arm.spec.name for arm in arms if arm.spec.name not in tuned]
+        if tuned and fixed:
+            yield f"{name} was tuned for {', '.join(tuned)} and not for {', '.join(fixed)}."
+
+
+def unmatched(subject: str, arms: Sequence[TestedArm], values: Sequence[object]) -> list[str]:
+    """A sentence, unless all arms have the same value."""
+    if all(value == values[0] for value in values):
+        return []
+    each = (f"{value} for {arm.spec.name}" for arm, value in zip(arms, values, strict=True))
+    return [f"{subject} not matched: {', '.join(each)}."]

@@ -53,7 +53,9 @@ class _PlainLines:
     def __call__(self, amount: float) -> None:
         self.done += amount
         now = time.monotonic()
-        if now >= self.next_line and 0 < self.done < self.total:
+        # The first steps hold the set-up too, so an estimate from them is far too long.
+        settled = self.done >= self.total / 50 or now - self.started >= _SECONDS_BETWEEN_LINES
+        if settled and now >= self.next_line and 0 < self.done < self.total:
             self.next_line = now + _SECONDS_BETWEEN_LINES
             left = (now - self.started) * (self.total / self.done - 1)
             say(f"{self.label}: {self.done / self.total:.0%}, about {duration(left)} left")

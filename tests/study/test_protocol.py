@@ -9,6 +9,7 @@ from sklearn.neural_network import MLPClassifier
 from headtohead import compare
 from headtohead.analysis.records import ArmRecord, Evidence
 from headtohead.analysis.results import judge
+from headtohead.cli.main import main
 from headtohead.data.load import load_dataset
 from headtohead.store.runs import run_id
 from headtohead.store.studies import StudyFolder
@@ -204,3 +205,13 @@ def test_a_runs_identity_ignores_paths_and_execution(tmp_path):
 
     assert identity("a.npz") == identity("b.npz", "stack_size=1", "seeds=9", "trials=3")
     assert identity("a.npz") != identity("a.npz", "optim.momentum=0.8")
+
+
+def test_the_summary_gives_each_budget_where_they_differ(tmp_path, capsys):
+    words = ["compare", "trials=3", "seeds=2", "epochs=1", "dry_run=true", f"out={tmp_path}"]
+    assert main([*words, "arms=linear,cosine_fixed"]) == 0
+    assert "Budget for each arm: 3 tuning trials, 2 final seeds" in capsys.readouterr().err
+    assert main([*words, "arms=linear_untuned,cosine_fixed"]) == 0
+    printed = capsys.readouterr().err
+    assert "Budget for linear_untuned: no tuning" in printed
+    assert "Budget for cosine_fixed: 3 tuning trials" in printed

@@ -110,7 +110,7 @@ class Findings:
     @property
     def cautions(self) -> list[str]:
         """Everything that must be read beside the verdict."""
-        unmatched = [f"Not matched: {reason}" for reason in self.listed("unmatched")]
+        unmatched = [f"Unequal treatment: {reason}" for reason in self.listed("unmatched")]
         failed = [
             f"The run {failure.get('label') or failure['run']} failed: {failure['error']}"
             for failure in self.listed("failures")

@@ -12,6 +12,7 @@ from headtohead.progress import duration
 from headtohead.spec.run import RunSpec
 from headtohead.store.runs import run_id
 from headtohead.study.describe import describe_arm, differences
+from headtohead.study.plan import Plan
 from headtohead.study.preparation import Prepared
 from headtohead.study.runner import Runner
 from headtohead.training.devices import describe
@@ -53,9 +54,7 @@ def study_lines(
         detail = "the baseline" if arm is baseline else changes or "no difference"
         yield f"  {arm.name}: {describe_arm(arm)} ({detail})"
     finals = known_finals or [run for arm in study.arms for run in plan.final_runs(arm, {})]
-    tuning = counted(study.trials, "tuning trial") if study.trials else "no tuning"
-    seeds, epochs = counted(study.seeds, "final seed"), counted(baseline.recipe.epochs, "epoch")
-    yield f"Budget for each arm: {tuning}, {seeds}, {epochs} a run"
+    yield from _budget_lines(plan)
     yield from work_lines(prepared, runner, [*plan.tuning_runs(), *finals])
     visible = smallest_visible_difference(
         dataset.test.labels, dataset.test.groups, study.metric, len(study.arms) - 1
@@ -66,6 +65,18 @@ def study_lines(
         line = f"This test set can show a difference in {metric.name} of roughly {size} or more."
         grouped = dataset.test.groups is not None
         yield line + " It takes more if the examples of a group are much alike." * grouped
+
+
+def _budget_lines(plan: Plan) -> Iterator[str]:
+    budgets = {}
+    for arm in plan.study.arms:
+        trials = len(plan.trials[arm.name]) if arm.search else 0
+        tuning = counted(trials, "tuning trial") if trials else "no tuning"
+        seeds, epochs = counted(plan.study.seeds, "final seed"), counted(arm.recipe.epochs, "epoch")
+        budgets[arm.name] = f"{tuning}, {seeds}, {epochs} a run"
+    if len(distinct := set(budgets.values())) == 1:
+        budgets = {"each arm": distinct.pop()}
+    yield from (f"Budget for {name}: {budget}" for name, budget in budgets.items())
 
 
 def work_lines(prepared: Prepared, runner: Runner, specs: Sequence[RunSpec]) -> Iterator[str]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from headtohead.analysis.phrases import counted
 from headtohead.spec.study import ArmSpec, Range
 from headtohead.version import __version__
 
@@ -13,6 +14,8 @@ Records = Sequence[Mapping[str, Any]]
 _EDGE = 0.1
 _STILL_GAINING = 0.005  # in validation accuracy, over the last fifth of a run
 _NEAR_BOUND = 1.05
+_LEAST_FALL = 0.03  # in validation accuracy, from the winning trial to the final seeds
+_ENOUGH_TRIALS = 8
 
 
 def confident_scale(classes: int) -> float:
@@ -76,6 +79,32 @@ def _scale(arm: ArmSpec, scales: Sequence[float | None], classes: int) -> Iterat
         yield (
             f"{arm.name}: a scale of {mean:.3g} is too small for {classes:,} classes. A "
             f"probability of 0.99 needs at least {needed:.1f}, so the head cannot be confident."
+        )
+
+
+def unstable_winner(
+    name: str, trial: Mapping[str, Any], finals: Records, examples: int
+) -> Iterator[str]:
+    """A setting that won by luck and fails on other seeds makes its head look worse than it is."""
+    trained = [record for record in (trial, *finals) if record["diverged_at"] is None]
+    if len(trained) <= len(finals):
+        return
+    tuned, *repeats = (record["curves"]["val_accuracy"][-1] for record in trained)
+    repeated = sum(repeats) / len(repeats)
+    noise = math.sqrt(repeated * (1 - repeated) / examples)
+    if tuned - repeated > max(_LEAST_FALL, 3 * noise):
+        yield (
+            f"{name}: the chosen setting reached a validation accuracy of {tuned:.1%} in tuning, "
+            f"but {repeated:.1%} on the final seeds. It is unstable, and the result may understate "
+            "this arm. Lower search.lr.high."
+        )
+
+
+def few_trials(trials: int, verdicts: Sequence[str | None]) -> Iterator[str]:
+    if 0 < trials < _ENOUGH_TRIALS and {"better", "worse"}.intersection(verdicts):
+        yield (
+            f"With only {counted(trials, 'tuning trial')} an arm, the winner may just have met the "
+            f"luckier setting; the interval does not count that. Use at least {_ENOUGH_TRIALS}."
         )
 
 

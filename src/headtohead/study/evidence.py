@@ -11,7 +11,7 @@ from headtohead.spec.study import SEARCH_KEYS, ArmSpec, Range
 from headtohead.store.files import strict
 from headtohead.store.studies import StudyFolder
 from headtohead.study.adjust import METHODS, adjusted
-from headtohead.study.cautions import arm_warnings, version_warnings
+from headtohead.study.cautions import arm_warnings, few_trials, unstable_winner, version_warnings
 from headtohead.study.describe import caveat, describe_arm, differences, settings_of
 from headtohead.study.reader import LazyRecords, RunReader
 from headtohead.study.rounds import Candidate
@@ -73,6 +73,9 @@ def gather(
     for arm in arms:
         records = [reader.record(run) for run in arm.finals]
         found += arm_warnings(arm.spec, arm.tuned_settings(), records, len(data["classes"]))
+        winners = arm.candidates[arm.choice.winner].runs[:1] if arm.choice else ()
+        for trial in _kept_records(winners, reader):
+            found += unstable_winner(arm.spec.name, trial, records, data["sizes"]["val"])
     found += version_warnings(_records(arms, reader))
     return Evidence(
         arms=[_arm_record(arm, arms[0].spec, reader, metric) for arm in arms],
@@ -98,6 +101,9 @@ def results_of(
     shared |= {k: v for k, v in described.items() if not k.startswith(paths) and v is not None}
     encoder = baseline.recipe.encoder
     results["data"] |= {key: data[key] for key in ("name", "fingerprint", "sizes", "notes")}
+    if kind == "study":
+        verdicts = [each["verdict"] for each in results["comparisons"]]
+        results["warnings"] += few_trials(len(arms[0].candidates), verdicts)
     results |= {
         "kind": kind,
         "title": f"{data['name']}, {encoder.name or encoder.kind}{encoder.depth or ''}",
@@ -133,11 +139,14 @@ def failures(folder: StudyFolder, labels: Mapping[str, str]) -> list[dict[str, s
 
 
 def _records(arms: Iterable[TestedArm], reader: RunReader) -> list[dict[str, Any]]:
-    """Of every run behind `arms` that is still there: trials may be deleted to save space."""
     runs = [run for arm in arms for run in arm.finals]
     runs += [run for arm in arms for candidate in arm.candidates for run in candidate.runs]
-    kept = [run for run in dict.fromkeys(runs) if reader.folder.run(run).finished()]
-    return [reader.record(run) for run in kept]
+    return _kept_records(runs, reader)
+
+
+def _kept_records(runs: Iterable[str], reader: RunReader) -> list[dict[str, Any]]:
+    """Of the runs that are still there: trials may be deleted to save space."""
+    return [reader.record(run) for run in dict.fromkeys(runs) if reader.folder.run(run).finished()]
 
 
 def _arm_record(arm: TestedArm, baseline: ArmSpec, reader: RunReader, metric: str) -> ArmRecord:

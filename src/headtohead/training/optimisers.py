@@ -18,6 +18,9 @@ from headtohead.models.network import Network
 from headtohead.spec.run import OptimSpec, Recipe
 
 _BETA2, _ADAM_EPS = 0.999, 1e-8
+# A learned scale is a logarithm, whose gradient is as large as the loss. At the weights' rate, a
+# few overconfident batches throw it to its lower bound, where nothing more is learned.
+_LOG_SCALE_RATE, _LOG_SCALE_GRADIENT = 0.01, 1.0
 
 
 def rate_schedule(optim: OptimSpec, epochs: int, steps_per_epoch: int) -> np.ndarray:
@@ -37,6 +40,7 @@ def rate_schedule(optim: OptimSpec, epochs: int, steps_per_epoch: int) -> np.nda
 
 @dataclass
 class _Group:
+    role: str
     parameters: list[Tensor]
     rate: Tensor  # [members]
     decay: Tensor  # [members]
@@ -62,7 +66,7 @@ class Optimiser:
             moments.append([torch.zeros_like(p) for p in parameters])
             moments.append([torch.zeros((), device=self.device) for _ in parameters])
         rate, decay = (torch.tensor(values).to(self.device) for values in (rates, decays))
-        return _Group(parameters, rate, decay, list(decays), moments)
+        return _Group(role, parameters, rate, decay, list(decays), moments)
 
     def state(self) -> list[Tensor]:
         return [tensor for group in self.groups for kind in group.moments for tensor in kind]
@@ -74,6 +78,8 @@ class Optimiser:
             rows = zip(group.parameters, *group.moments, strict=True)
             used = [(p, p.grad, *moments) for p, *moments in rows if p.grad is not None]
             rate = group.rate * share
+            for _, gradient, *_ in used if group.role == "log_scale" else ():
+                gradient.clamp_(-_LOG_SCALE_GRADIENT, _LOG_SCALE_GRADIENT)
             if self.fused and used:
                 self._fused(
                     *map(list, zip(*used, strict=True)), rate=rate[0], decay=group.decays[0]
@@ -117,6 +123,8 @@ class Optimiser:
 
 
 def _role(name: str, network: Network, recipe: Recipe) -> str:
+    if name == "head.scale.offset":
+        return "log_scale"
     if name.startswith("head.scale"):
         return "scale"
     if name == "head.bias" and isinstance(network.head, Head):
@@ -126,6 +134,8 @@ def _role(name: str, network: Network, recipe: Recipe) -> str:
 
 
 def _rate_and_decay(role: str, optim: OptimSpec) -> tuple[float, float]:
+    if role == "log_scale":
+        return min(float(optim.lr), _LOG_SCALE_RATE), 0.0
     factors = {"bias": optim.bias_lr_factor, "backbone": optim.backbone_lr_factor}
     decay = 0.0 if role in ("scale", "bias") else float(optim.weight_decay)
     return float(optim.lr) * float(factors.get(role, 1.0)), decay

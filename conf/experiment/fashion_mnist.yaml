@@ -10,5 +10,5 @@ defaults:
 encoder:
   channels: [16, 32]
 augment: none
-trials: 6
+trials: 5
 epochs: 3

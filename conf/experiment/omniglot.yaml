@@ -15,5 +15,5 @@ encoder:
   hidden: []
   dim: 128
 trials: 8
-epochs: 20
+epochs: 30
 batch_size: 64

@@ -25,6 +25,7 @@ def add_findings(dataset: Dataset) -> None:
     _groups(dataset, splits)
     if isinstance(dataset.train.inputs, np.ndarray):
         _norms(dataset, splits)
+        _dominant_feature(dataset)
     else:
         _image_sizes(dataset, splits)
 
@@ -90,6 +91,20 @@ def _norms(dataset: Dataset, splits: dict[str, Examples]) -> None:
     else:
         dataset.notes.append(
             f"The vectors are not unit-norm: norms run from {norms.min():.3g} to {norms.max():.3g}."
+        )
+
+
+def _dominant_feature(dataset: Dataset) -> None:
+    """Measurements in mixed units, unlike embeddings, train badly under every head."""
+    vectors = np.asarray(dataset.train.inputs)
+    variances = vectors[:: 1 + vectors.size // 2**22].var(0, dtype=float)
+    if len(variances) > 2 and variances.max() > 0.95 * variances.sum():
+        largest = int(variances.argmax())
+        name = repr(dataset.feature_names[largest]) if dataset.feature_names else largest
+        dataset.notes.append(
+            f"Feature {name} holds {variances.max() / variances.sum():.1%} of the variance, and "
+            "will drown the others under encoder=identity. If they are in different units, "
+            "standardise them or use encoder=mlp, which does."
         )
 
 

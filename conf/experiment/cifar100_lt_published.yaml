@@ -3,6 +3,8 @@
 #
 # Command:  headtohead train experiment=cifar100_lt_published data=CIFAR100 out=outputs/published
 #           headtohead report outputs/published
+# Cost:     About 95 s an epoch on one AVX2 core, so five hours; three on two cores. It resumes
+# Expected: 38.3% as published; reruns give 37.7% to 41.0%. Not yet run to its end
 defaults:
   - override /dataset: cifar100_lt
   - override /encoder: resnet32

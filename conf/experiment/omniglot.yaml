@@ -2,6 +2,8 @@
 # Unseen classes: train on Omniglot's minimal set, then retrieve and match characters never seen.
 #
 # Command:  headtohead compare experiment=omniglot data=OMNIGLOT
+# Cost:     14 minutes on one core
+# Expected: About 25% error on the one-shot runs, against a published baseline of 38.8%; no winner
 defaults:
   - override /dataset: omniglot
   - override /encoder: convnet

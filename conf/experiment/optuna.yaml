@@ -3,6 +3,8 @@
 # Run it for each head into one folder, and `headtohead report` sets the winners side by side.
 #
 # Command:  headtohead train -m experiment=optuna head=cosine out=outputs/search
+# Cost:     24 runs; on digits, about a minute
+# Expected: On digits, a best validation accuracy of about 98%
 defaults:
   - override /hydra/sweeper: optuna
 

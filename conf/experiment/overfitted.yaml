@@ -3,6 +3,9 @@
 # Fashion-MNIST images by heart, with no weight decay.
 #
 # Command:  headtohead train experiment=overfitted out=outputs/overfitted
+#           headtohead report outputs/overfitted
+# Cost:     Half a minute on one core
+# Expected: In tables/calibration, ECE falls from about 13% to about 1%. Accuracy is 82%
 defaults:
   - override /dataset: fashion_mnist
   - override /encoder: mlp

@@ -27,10 +27,11 @@ from torch import nn
 from headtohead.cli.composer import composer
 from headtohead.cli.invocation import Invocation
 from headtohead.models.network import build_encoder
+from headtohead.spec.model import EncoderSpec
 from headtohead.store.studies import StudyFolder
 from headtohead.study.comparison import choose_winners, save_plan
 from headtohead.study.preparation import Prepared, prepare
-from headtohead.training.devices import numerics
+from headtohead.training.devices import numerics, suited_precision
 from headtohead.training.loop import Stack
 
 Timing = tuple[float, float]  # seconds, and mean accuracy
@@ -83,6 +84,8 @@ def stock(words: tuple[str, ...], workers: int, first_only: bool = False) -> Tim
             head = stock_loop.StockCosine(width, classes, recipe.scale.value)
         else:
             head = nn.Linear(width, classes)
+            for parameter in head.parameters() if recipe.encoder.fixed else ():
+                nn.init.zeros_(parameter)  # as ours starts, so that the accuracies are comparable
         settings = (recipe.optim.lr, recipe.optim.weight_decay, recipe.epochs, recipe.batch_size)
         model, device = nn.Sequential(encoder, head), prepared.bench.device
         accuracies.append(stock_loop.train(model, tuple(sets), *settings, workers, device))
@@ -181,8 +184,12 @@ def _cifar(options: argparse.Namespace, per_class: int) -> list[str]:
 
 
 def resnet(options: argparse.Namespace) -> None:
-    words = [*_cifar(options, 20), "encoder=resnet20", "epochs=1", "trials=1", "device=cpu"]
-    versus("ResNet-20 on the CPU", words, options.repeats, 1.1, 0.03, ["precision=float32", ""])
+    # Ten of the classes, so that two short epochs get well above chance.
+    words = [*_cifar(options, 200), "dataset.held_out_count=90", "dataset.val_per_class=50"]
+    words += ["encoder=resnet20", "epochs=2", "trials=1", "device=cpu"]
+    automatic = suited_precision(EncoderSpec("resnet"), torch.device("cpu"))
+    variants = [f"precision={name}" for name in dict.fromkeys(("float32", automatic))]
+    versus("ResNet-20 on the CPU", words, options.repeats, 1.1, 0.06, variants)
 
 
 def gpu(options: argparse.Namespace) -> None:

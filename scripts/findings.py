@@ -37,6 +37,7 @@ OVERVIEW = [
         (f"CIFAR-100, ratio {ratio}{label}: balanced accuracy", study, "test", "balanced_accuracy")
         for label, preset in (("", "long_tail"), (", adjusted", "long_tail_adjusted"))
         for ratio in (1, 10, 100)
+        if ratio > 1 or not label  # with balanced classes, the adjustment changes nothing
         for study in [f"experiment={preset} dataset.imbalance_ratio={ratio}"]
     ),
     ("Omniglot, seen classes: accuracy", "omniglot", "test", "accuracy"),

@@ -2,7 +2,7 @@
 # Balanced classes, trained end to end: two convolutions on Fashion-MNIST, on a CPU's budget.
 #
 # Command:  headtohead compare experiment=fashion_mnist
-# Cost:     About 19 minutes on two cores
+# Cost:     About 17 minutes on two cores
 # Expected: About 91% for every arm, and `equivalent`
 defaults:
   - override /dataset: fashion_mnist

@@ -1,5 +1,7 @@
 """The `headtohead` command. Each subcommand imports what it needs, so help answers at once."""
 
+import atexit
+import gc
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
@@ -15,6 +17,7 @@ _OUT_OF_MEMORY = (
 
 
 def main(words: Sequence[str] | None = None) -> int:
+    atexit.register(gc.freeze)  # or leaving takes a second, to search torch's objects for cycles
     try:
         arguments = read_arguments(list(sys.argv[1:] if words is None else words))
         return _COMMANDS[arguments.command](arguments)

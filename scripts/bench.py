@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache
@@ -237,9 +238,12 @@ def _tune_linear(features: Path, out: Path) -> Timing:
 
 
 def _tune_logistic(features: Path) -> Timing:
-    from joblib import Parallel, delayed
+    from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import LogisticRegression
+    from sklearn.utils.parallel import Parallel, delayed  # these pass warning filters on
 
+    # It keeps its default of 100 iterations, and would warn of that at every large C.
+    warnings.simplefilter("ignore", ConvergenceWarning)
     data = study((f"data={features}",)).bench.dataset
     start = time.perf_counter()
     fits = (delayed(LogisticRegression(C=c).fit) for c in np.logspace(-3, 3, 16))

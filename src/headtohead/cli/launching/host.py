@@ -110,7 +110,7 @@ def _keep_ray_to_this_machine() -> None:
         raise RunError("This release of Ray cannot be kept off the network. Use launcher=joblib.")
     # With the dashboard and usage statistics both off, this process would still be started, and
     # ask the clouds' metadata servers where it is. Ray has no switch for that; tasks don't need it.
-    Node.start_api_server = lambda *_, **__: None  # type: ignore[method-assign]
+    Node.start_api_server = lambda *_, **__: None  # type: ignore[method-assign, unused-ignore]
 
 
 if __name__ == "__main__":

@@ -61,6 +61,8 @@ def test_a_quick_command_runs(command, readers_folder):
 def test_a_long_command_has_valid_keys(command):
     name, *words = shlex.split(command)
     keys = [word for word in words if word != "-m"]
+    if "launcher=ray" in keys:
+        pytest.importorskip("hydra_plugins.hydra_ray_launcher")
     with composer() as hydra:
         assert Invocation(name, keys, "-m" in words, hydra).points()
 

@@ -115,7 +115,7 @@ def test_an_unreadable_photo_keeps_its_row(shipped, tmp_path):
     for inputs in (tmp_path, paths, column, map(Image.open, paths)):
         with pytest.warns(UserWarning) as warned:
             found = model.predict(inputs, embeddings=True)
-        assert "1 of 3" in str(warned[-1].message)
+        assert "1 of 3" in str([w.message for w in warned if w.category is UserWarning][-1])
         assert found.validity.tolist() == ["valid", "unreadable", "valid"]
         assert found.prediction[1] is None and np.isnan(found.embeddings[1]).all()
         assert found.prediction[0] == found.prediction[2] == model.predict(paths[0]).prediction[0]

@@ -1,5 +1,6 @@
 import _thread
 import json
+import signal
 import threading
 from types import SimpleNamespace
 
@@ -50,7 +51,10 @@ def test_a_job_that_kills_its_worker_stops_no_other(lab, monkeypatch):
     assert raised == "ValueError: c was told to fail"
 
 
-def test_ctrl_c_ends_the_workers_and_keeps_their_checkpoints(lab, capsys):
+def test_ctrl_c_ends_the_workers_and_keeps_their_checkpoints(lab, capsys, request):
+    # A shell's background job starts with SIGINT ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     keys, workers = ["head=a", "epochs=4", "save_every=0"], []
 
     def interrupt():

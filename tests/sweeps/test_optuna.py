@@ -46,6 +46,13 @@ def test_no_diverged_failed_or_impossible_trial_ends_the_search(lab, capsys):
     assert optunas_best(lab)["best_params"] == {"head": "linear", "optim.lr": 0.1}
 
 
+def test_a_grid_may_end_on_a_failed_trial(lab, capsys):
+    lab.tell("a", "raise")
+    keys = ["hydra/sweeper=optuna", "hydra/sweeper/sampler=grid", "optim.lr=0.1,0.2"]
+    assert lab.sweep(*keys, "head=a") == 1
+    assert capsys.readouterr().out.count("told to fail") == 2
+
+
 def test_a_search_in_which_every_trial_fails_says_so(lab, capsys):
     lab.tell("a", "raise")
     assert lab.sweep(*SEARCH, "hydra.sweeper.n_trials=2", "head=a") == 1

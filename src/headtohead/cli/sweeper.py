@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
+from unittest.mock import patch
 
 from hydra._internal.callbacks import Callbacks
 from hydra.core.plugins import Plugins
@@ -61,7 +62,9 @@ class Sampler:
         # The sweeper would launch each trial as a job. A batch of them can share one stack.
         sweeper.sweeper.launcher = trials
         try:
-            with suppress(_DryRun):
+            # A finished grid calls Study.stop, which raises outside Optuna's own loop. The
+            # plugin forgives that only where the last trial succeeded, and counts trials itself.
+            with suppress(_DryRun), patch("optuna.study.Study.stop"):
                 sweeper.sweep([str(override) for override in self.space.values()])
         except InputError:
             raise

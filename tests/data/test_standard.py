@@ -14,7 +14,8 @@ import numpy as np
 import pytest
 
 from headtohead.data import standard
-from headtohead.data.load import load_dataset, peek_kind
+from headtohead.data.load import load_dataset
+from headtohead.data.sources import peek_kind
 from headtohead.errors import InputError
 from headtohead.spec.data import DataSpec
 from tests.data.builders import folder, known, refusal, said, sizes, splits

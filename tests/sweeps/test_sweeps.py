@@ -158,6 +158,7 @@ def test_a_sweep_of_studies_gives_each_its_own_folder(lab, capsys):
     assert sorted(dimensions) == [2, 4]
     assert not stamps(folders[0]).keys() & stamps(folders[1]).keys()
     assert (lab.out / "report.html").exists()
+    assert not list(lab.out.rglob("*.png"))  # figures=false holds for the overview too
     capsys.readouterr()
     assert lab.status() == 0
     assert capsys.readouterr().out.count("4 done, 0 running, 0 failed, 0 left") == 2

@@ -9,10 +9,11 @@ from headtohead.analysis.calibration import TEMPERATURE_BOUNDS
 from headtohead.analysis.interval import Difference, level_of
 from headtohead.analysis.metrics import METRICS, Metric
 from headtohead.analysis.norms import common_norm
-from headtohead.analysis.phrases import counted, in_prose, listed, with_interval
+from headtohead.analysis.phrases import in_prose, with_interval
 from headtohead.analysis.records import Evidence
 from headtohead.analysis.runs import Run
 from headtohead.analysis.verdict import Runs, column
+from headtohead.prose import counted, listed
 
 FEWEST_GROUPS = 20
 INVALID = {"zero": "zero", "below_eps": "shorter than eps", "non_finite": "not finite"}

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from headtohead.analysis import calibration, detection, retrieval, task
 from headtohead.analysis.answers import Answers
 from headtohead.analysis.estimate import Estimate, Estimates
-from headtohead.analysis.records import ArmRecord, Outputs
+from headtohead.analysis.records import Outputs
 from headtohead.analysis.vectors import all_finite
 from headtohead.errors import InputError, unknown
+from headtohead.spec.model import DEFAULT_EPS
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Metric:
             return self.measure(Answers(logits, labels, temperature)).value
         if outputs.features is None:
             return None
-        found = retrieval.retrieve(outputs.features, outputs.labels, ArmRecord.eps)
+        found = retrieval.retrieve(outputs.features, outputs.labels, DEFAULT_EPS)
         return retrieval.selection_score(found, self.name, len(outputs.labels))
 
 

@@ -1,17 +1,8 @@
-"""Numbers and lists as they read in a sentence."""
+"""Metrics and their values as they read in a sentence."""
 
 import math
-from collections.abc import Sequence
 
 from headtohead.analysis.metrics import Metric
-
-
-def listed(names: Sequence[str]) -> str:
-    return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} and {names[-1]}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + ("" if count == 1 else "s")
 
 
 def in_prose(metric: Metric) -> str:

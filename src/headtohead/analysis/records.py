@@ -1,10 +1,12 @@
 """What the analysis reads: saved arrays, from our runs or anyone's."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+
+from headtohead.spec.model import DEFAULT_EPS
 
 
 @dataclass(frozen=True)
@@ -38,13 +40,26 @@ class SeedRecord:
     cost: Mapping[str, float] = field(default_factory=dict)
 
 
+class LazyRecords(Sequence[SeedRecord]):
+    """Loads each record when it is asked for, so that only one is in memory at a time."""
+
+    def __init__(self, loaders: Sequence[Callable[[], SeedRecord]]) -> None:
+        self.loaders = loaders
+
+    def __len__(self) -> int:
+        return len(self.loaders)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.loaders[index]()
+
+
 @dataclass(frozen=True)
 class ArmRecord:
     name: str
     seeds: Sequence[SeedRecord]  # paired with the other arms' by position; may load on access
     validation_score: float | None = None  # on the deciding metric; chooses among better arms
     plain_linear: bool | None = None  # are the logits w·h + b? None: unknown
-    eps: float = 1e-8  # a feature shorter than this has no direction
+    eps: float = DEFAULT_EPS  # a feature shorter than this has no direction
     info: Mapping[str, Any] = field(default_factory=dict)  # copied into the arm's results
 
 

@@ -16,8 +16,7 @@ from headtohead.analysis.runs import Measurer, Run
 from headtohead.analysis.summaries import disagreements, measured_names, stats, summarise
 from headtohead.analysis.verdict import Runs, as_entry, column, decide, same_test_set
 from headtohead.store.files import strict
-
-FORMAT = 1
+from headtohead.store.reports import FORMAT
 
 
 def judge(evidence: Evidence) -> dict[str, Any]:

@@ -7,11 +7,12 @@ from typing import Any
 from headtohead.analysis.estimate import UNDEFINED, Estimate, Estimates
 from headtohead.analysis.interval import LEVEL, Difference, difference
 from headtohead.analysis.metrics import METRICS, Metric
-from headtohead.analysis.phrases import amount, counted, in_prose, listed, with_interval
+from headtohead.analysis.phrases import amount, in_prose, with_interval
 from headtohead.analysis.records import Evidence
 from headtohead.analysis.runs import Run
 from headtohead.analysis.summaries import on_same_examples
 from headtohead.errors import InputError
+from headtohead.prose import counted, listed
 
 Runs = Mapping[str, Sequence[Run]]  # by arm, the baseline first
 

@@ -16,6 +16,7 @@ from headtohead.report.result import Result
 from headtohead.report.style import check_style
 from headtohead.report.write import write_report
 from headtohead.store import files
+from headtohead.store.reports import RESULTS
 from headtohead.version import __version__
 
 
@@ -68,7 +69,7 @@ def _checked_folder(out: str | os.PathLike[str]) -> Path:
         raise InputError(
             f"Cannot write to {folder}: {nearest} is no writable folder. Name another."
         )
-    if (folder / "results.json").exists() and not _is_audit(folder / "results.json"):
+    if (folder / RESULTS).exists() and not _is_audit(folder / RESULTS):
         raise InputError(
             f"{folder} holds a results.json that no audit wrote, and it would be lost. "
             "Name another folder."

@@ -1,14 +1,20 @@
 """From sources to Evidence. All models are checked before any is analysed, one at a time."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from headtohead.analysis.metrics import Metric
-from headtohead.analysis.records import ArmRecord, Evidence, ExtraInfo, Outputs, SeedRecord
+from headtohead.analysis.records import (
+    ArmRecord,
+    Evidence,
+    ExtraInfo,
+    LazyRecords,
+    Outputs,
+    SeedRecord,
+)
 from headtohead.analysis.vectors import digest_of
 from headtohead.auditing.joining import Joined, join, shared_classes, shared_train_counts
 from headtohead.auditing.saved import Saved, load
@@ -25,17 +31,6 @@ class _Outline:
     saved: Saved  # with no rows of logits, and no features or weights
     digest: str
     validation_score: float | None
-
-
-class _OnAccess(Sequence[SeedRecord]):
-    def __init__(self, loaders: Sequence[Callable[[], SeedRecord]]) -> None:
-        self.loaders = loaders
-
-    def __len__(self) -> int:
-        return len(self.loaders)
-
-    def __getitem__(self, index: Any) -> Any:
-        return self.loaders[index]()
 
 
 def gather(
@@ -59,7 +54,7 @@ def gather(
             each.validation_score for each in outlines[arm] if each.validation_score is not None
         ]
         score = float(np.mean(scores)) if len(scores) == len(sources) else None
-        records.append(ArmRecord(arm, _OnAccess(loaders), score))
+        records.append(ArmRecord(arm, LazyRecords(loaders), score))
     train_counts, unmatched = shared_train_counts(models)
     evidence = Evidence(
         records,

@@ -7,8 +7,8 @@ import numpy as np
 
 from headtohead.analysis.records import Outputs
 from headtohead.auditing.saved import Saved
-from headtohead.data.problems import counted, listing, quoted
 from headtohead.errors import InputError
+from headtohead.prose import counted, listing, quoted
 
 
 @dataclass(frozen=True)
@@ -18,9 +18,7 @@ class Joined:
     labels: np.ndarray
     ids: np.ndarray | None
     groups: np.ndarray | None
-    orders: list[
-        np.ndarray | None
-    ]  # for each model, its rows in the shared order; None: as they are
+    orders: list[np.ndarray | None]  # each model's rows in the shared order; None: as they are
 
     def align(self, outputs: Outputs, model: int) -> Outputs:
         order = self.orders[model]

@@ -6,15 +6,10 @@ import numpy as np
 
 from headtohead.data.npz import as_text
 from headtohead.data.pool import distinct, number_labels
-from headtohead.data.problems import Problems, quoted
+from headtohead.data.problems import Problems
+from headtohead.prose import quoted
 
 _WHOLE = re.compile(r"(0|[1-9]\d{0,8})(?:[.,]0+)?")
-
-
-def from_one_hot(labels: np.ndarray, rows: np.ndarray, problems: Problems) -> np.ndarray:
-    single = ((labels == 1).sum(axis=1) == 1) & ((labels != 0).sum(axis=1) == 1)
-    problems.add_rows("Not exactly one label", rows[~single], "Give each example one class.")
-    return labels.argmax(axis=1)
 
 
 def label_columns(

@@ -6,10 +6,12 @@ import numpy as np
 
 from headtohead.analysis.records import Outputs
 from headtohead.analysis.vectors import all_finite, row_blocks
-from headtohead.auditing.labels import from_one_hot, label_columns
+from headtohead.auditing.labels import label_columns
 from headtohead.auditing.sources import BY_EXAMPLE, PREFIXES, Arrays, Source
 from headtohead.data.npz import as_text
-from headtohead.data.problems import Problems, counted, quoted
+from headtohead.data.problems import Problems
+from headtohead.data.rows import from_one_hot
+from headtohead.prose import counted, quoted
 
 SUM_SLACK = 5e-3  # allows probabilities that were rounded, or saved in half precision
 ZERO_STANDS_FOR = float(np.finfo(np.float64).eps)

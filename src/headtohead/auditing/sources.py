@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from headtohead.data.npz import array_shapes, read_npz
-from headtohead.data.problems import existing, quoted
+from headtohead.data.problems import existing
 from headtohead.errors import InputError, unknown
+from headtohead.prose import quoted
 
 PREFIXES = {"test": "", "val": "val_", "shifted": "shifted_", "unseen": "unseen_"}
 BY_EXAMPLE = ("logits", "probabilities", "labels", "features", "ids", "groups")

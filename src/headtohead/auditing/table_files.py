@@ -8,10 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from headtohead.data.pool import TEST, TRAIN, VAL, Needs, natural_order, number_splits
-from headtohead.data.problems import Problems, counted, quoted
-from headtohead.data.tables import Table, read_table
+from headtohead.data.problems import Problems
+from headtohead.data.table import Table
+from headtohead.data.tables import read_table
 from headtohead.data.text_tables import plain_name
 from headtohead.errors import InputError
+from headtohead.prose import counted, quoted
 
 _TEXT = {
     "labels": ("label", "labels", "target", "true_label", "y_true"),

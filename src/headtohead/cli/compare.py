@@ -72,7 +72,7 @@ def _run_several(invocation: Invocation, points: Sequence[SweepPoint]) -> int:
     studies = [study for study in finished if study]
     if studies:
         out = parent if points[0].request.out else overview_folder([s.folder for s in studies])
-        overview({study.label: study.results for study in studies}, out)
+        overview({study.label: study.results for study in studies}, out, points[0].request.figures)
     return int(failed > 0 or any(study.results["failures"] for study in studies))
 
 

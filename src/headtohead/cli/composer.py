@@ -51,10 +51,8 @@ class Composer:
                 self._check_choice(override)
             elif not override.prefix and not override.key.startswith("hydra"):
                 override = Override("++", override.key, override.value)
-            if override.prefix == "+" and override.key in self.groups:
-                override = Override(
-                    "", override.key, override.value
-                )  # Hydra's `+experiment=` habit
+            if override.prefix == "+" and override.key in self.groups:  # Hydra's `+experiment=`
+                override = Override("", override.key, override.value)
             words.append(str(override))
         return words
 

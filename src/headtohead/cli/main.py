@@ -15,9 +15,10 @@ _OUT_OF_MEMORY = (
     "encoder.hidden or encoder.dim. Finished work is saved."
 )
 
+atexit.register(gc.freeze)  # or leaving takes a second, to search torch's objects for cycles
+
 
 def main(words: Sequence[str] | None = None) -> int:
-    atexit.register(gc.freeze)  # or leaving takes a second, to search torch's objects for cycles
     try:
         arguments = read_arguments(list(sys.argv[1:] if words is None else words))
         return _COMMANDS[arguments.command](arguments)

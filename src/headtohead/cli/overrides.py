@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
@@ -64,10 +65,18 @@ def _value(key: str, value: str, sweeping: bool) -> str:
     return value
 
 
+def literal(value: Any) -> Any:
+    """`value`, with no interpolation in it: a `${…}` is the shell's, or part of a name."""
+    if isinstance(value, dict):
+        return {key: literal(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [literal(item) for item in value]
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
+
+
 def quoted(text: str) -> str:
     """`text` as a literal: neither Hydra's grammar nor an interpolation."""
-    literal = re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
-    return QuotedString(literal, Quote.single).with_quotes()
+    return QuotedString(literal(text), Quote.single).with_quotes()
 
 
 def is_swept(override: Override, parser: OverridesParser) -> bool:

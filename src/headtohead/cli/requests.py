@@ -37,9 +37,7 @@ def request_from(
     """`given` are the keys set on the command line, and `folders` the user's config folders."""
     for key in values:
         if key not in _TOP:
-            raise unknown(
-                "key", key, [*_TOP[: len(_RECIPE) + 1], *_TOP[len(_ARM) :], *_GROUPS_WITHOUT_KEYS]
-            )
+            raise unknown("key", key, {*_TOP, *_GROUPS_WITHOUT_KEYS} - {"adjust"})
     for key in sorted(set(_TOP) - {*values, "arms", "adjust"}):
         raise InputError(f"{key} cannot be removed. Give it a value, or leave it as it is.")
     study = {key: values[key] for key in _STUDY}
@@ -171,10 +169,11 @@ def _search(
         key = span.get("key") if isinstance(span, Mapping) else None
         key = key or SEARCH_KEYS.get(name, "")
         # In a file, any value beats `auto`, and an arm's own beats a range that is set for all.
-        # A margin is the exception, since its loss always gives it a value.
-        stated = flatten(merged if span == "auto" else {} if name in own_ranges else own)
-        valued = key in pinned or key in stated.keys() - {"loss.margin"}
-        if span is None or _lacks(recipe, key) or (valued and flatten(merged).get(key) != "auto"):
+        beats_range = {} if name in own_ranges else own
+        prevailing = merged if span == "auto" else beats_range
+        # A margin's loss always gives it a value, so only the command line can pin it.
+        stated = key in pinned or (key in flatten(prevailing) and key != "loss.margin")
+        if span is None or _lacks(recipe, key) or (stated and flatten(merged).get(key) != "auto"):
             continue
         if key in _BUDGET:
             raise InputError(f"search.{name} varies {key}, but all trials get one budget.")

@@ -8,6 +8,7 @@ from rich.console import Console
 
 from headtohead.errors import InputError
 from headtohead.store.files import digest
+from headtohead.store.reports import RESULTS
 from headtohead.store.studies import DEFAULT_PARENT, StudyFolder, check_no_file
 
 Results = dict[str, Any]
@@ -60,11 +61,11 @@ def overview_folder(folders: Sequence[Path]) -> Path:
     return DEFAULT_PARENT / f"overview-{digest([folder.name for folder in folders])[:8]}"
 
 
-def overview(studies: dict[str, Results], out: Path) -> None:
+def overview(studies: dict[str, Results], out: Path, figures: bool = True) -> None:
     from headtohead.report.terminal import print_overview
     from headtohead.report.write import write_overview
 
-    print_overview(studies, write_overview(studies, out), Console())
+    print_overview(studies, write_overview(studies, out, figures), Console())
 
 
 def _results(folder: StudyFolder) -> list[Results]:
@@ -72,7 +73,7 @@ def _results(folder: StudyFolder) -> list[Results]:
     from headtohead.study.judge import study_results
     from headtohead.study.sweep_results import sweep_results
 
-    if not folder.exists() and (folder.path / "results.json").exists():
+    if not folder.exists() and (folder.path / RESULTS).exists():
         saved = Result.open(folder.path).results  # an audit's, which has no runs
         if saved.get("kind") == "audit":
             return [dict(saved)]

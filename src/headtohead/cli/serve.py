@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from headtohead.data.problems import counted, quoted
 from headtohead.errors import InputError
 from headtohead.progress import say, track
+from headtohead.prose import counted, quoted
 from headtohead.report.escaping import visible
 from headtohead.serving.inputs import as_source
 from headtohead.serving.model import apply_policy, classify, open_model

@@ -17,8 +17,7 @@ from headtohead.analysis.metrics import deciding_metric
 from headtohead.cli.composer import clear_errors
 from headtohead.cli.invocation import Invocation
 from headtohead.cli.launchers import is_remote, launcher_for
-from headtohead.cli.launching.literals import literal
-from headtohead.cli.overrides import Override, as_typed, read_words
+from headtohead.cli.overrides import Override, as_typed, literal, read_words
 from headtohead.errors import InputError, RunError
 from headtohead.progress import say
 from headtohead.spec.parse import require

@@ -7,9 +7,10 @@ import numpy as np
 from headtohead.data.limits import check_dimensions
 from headtohead.data.npz import array_shapes, as_text, read_npz
 from headtohead.data.pool import Needs, Pool, number_splits
-from headtohead.data.problems import Problems, counted, quoted
-from headtohead.data.rows import MULTI_LABEL, check_names, check_vectors
+from headtohead.data.problems import Problems
+from headtohead.data.rows import check_names, check_vectors, from_one_hot
 from headtohead.errors import InputError, unknown
+from headtohead.prose import counted, quoted
 from headtohead.spec.data import DataSpec
 
 _NAMES = {
@@ -103,12 +104,8 @@ def _check_shapes(path: Path, shapes: dict[str, tuple[int, ...]]) -> tuple[int, 
 def _labels(arrays: dict[str, np.ndarray], problems: Problems) -> np.ndarray:
     labels = arrays["labels"]
     if labels.ndim == 2 and labels.shape[1] > 1:
-        one_hot = np.zeros(len(labels), bool)
-        if labels.dtype.kind in "biuf":
-            one_hot = ((labels == 1).sum(axis=1) == 1) & ((labels != 0).sum(axis=1) == 1)
-        problems.add_rows("Not exactly one label", np.flatnonzero(~one_hot), MULTI_LABEL)
+        labels = from_one_hot(labels, np.arange(len(labels)), problems)
         problems.refuse()
-        labels = labels.argmax(axis=1)
     if "classes" not in arrays or labels.dtype.kind not in "iu":
         return as_text(labels)
     classes, labels = as_text(arrays["classes"]), labels.ravel()

@@ -7,8 +7,9 @@ import numpy as np
 
 from headtohead.data.limits import MAX_CLASSES
 from headtohead.data.pool import SPLIT_TITLES, TEST, TRAIN, UNUSED, VAL, Pool, distinct
-from headtohead.data.problems import Problems, counted, quoted
+from headtohead.data.problems import Problems
 from headtohead.errors import InputError, unknown
+from headtohead.prose import counted, quoted
 from headtohead.spec.data import DataSpec
 
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from headtohead.data.images import is_image_name
 from headtohead.data.pool import Needs
-from headtohead.data.problems import counted, quoted
 from headtohead.data.table import Table
 from headtohead.data.text_tables import plain_name
 from headtohead.errors import InputError, unknown
+from headtohead.prose import counted, quoted
 from headtohead.spec.data import DataSpec
 
 USUAL_NAMES = {

@@ -8,8 +8,9 @@ from headtohead.data.examples import Examples
 from headtohead.data.folders import is_clutter
 from headtohead.data.image_files import scan
 from headtohead.data.images import is_image_name
-from headtohead.data.problems import SHOWN, listing, unreadable
+from headtohead.data.problems import SHOWN, unreadable
 from headtohead.errors import InputError
+from headtohead.prose import listing
 
 PAIRS = "class_labels.txt"
 

@@ -30,6 +30,10 @@ class Images(Protocol):
         """Every image, fitted to (channels, height, width), as uint8 [N, C, H, W]."""
 
 
+def take(inputs: np.ndarray | Images, rows: np.ndarray) -> np.ndarray | Images:
+    return inputs[rows] if isinstance(inputs, np.ndarray) else inputs.take(rows)
+
+
 @dataclass(frozen=True)
 class Examples:
     inputs: np.ndarray | Images  # vectors are float32 [N, D]
@@ -70,8 +74,6 @@ class Dataset:
     # Hashes of content, labels, groups and order; never of paths.
     tuning_fingerprint: str  # classes, shape, training and validation
     fingerprint: str  # those, the test set and the extra sets
-    notes: list[str] = field(
-        default_factory=list
-    )  # what was read, ignored and taken for validation
+    notes: list[str] = field(default_factory=list)  # what was read, ignored and drawn
     warnings: list[str] = field(default_factory=list)
     feature_names: tuple[str, ...] | None = None  # where each feature was a column of a table

@@ -12,9 +12,10 @@ from headtohead.data.episodes import read_episodes
 from headtohead.data.examples import Examples, ExtraSet
 from headtohead.data.fingerprints import content_keys, fingerprint
 from headtohead.data.pool import TEST, Needs, Pool, distinct
-from headtohead.data.problems import counted, existing, quoted
+from headtohead.data.problems import existing
 from headtohead.data.sources import read_path, standard_episodes
 from headtohead.errors import InputError
+from headtohead.prose import counted, quoted
 from headtohead.spec.data import DataSpec
 
 

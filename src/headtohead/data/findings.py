@@ -9,10 +9,10 @@ import numpy as np
 from headtohead.data.examples import Dataset, Examples
 from headtohead.data.fingerprints import content_keys
 from headtohead.data.pool import SPLIT_TITLES
-from headtohead.data.problems import counted, listing, quoted
 from headtohead.data.rows import blocks
+from headtohead.prose import counted, listing, quoted
+from headtohead.spec.model import DEFAULT_EPS
 
-TINY_NORM = 1e-8  # a cosine head's default eps
 UNIT_TOLERANCE = 5e-3  # wide enough for vectors that were normalised in bfloat16
 
 
@@ -77,12 +77,12 @@ def _groups(dataset: Dataset, splits: dict[str, Examples]) -> None:
 def _norms(dataset: Dataset, splits: dict[str, Examples]) -> None:
     parts = (block for examples in splits.values() for block in blocks(np.asarray(examples.inputs)))
     norms = np.sqrt(np.concatenate([np.einsum("ij,ij->i", b, b, dtype=float) for b in parts]))
-    zero, ordinary = int((norms == 0).sum()), norms[norms >= TINY_NORM]
+    zero, ordinary = int((norms == 0).sum()), norms[norms >= DEFAULT_EPS]
     if len(ordinary) < len(norms):
         dataset.warnings.append(
             f"Kept {counted(zero, 'zero vector')} and "
             f"{counted(len(norms) - len(ordinary) - zero, 'tiny vector')} (norm under "
-            f"{TINY_NORM:g}). A cosine head scores them at or near zero for every class."
+            f"{DEFAULT_EPS:g}). A cosine head scores them at or near zero for every class."
         )
     if len(ordinary) and np.abs(ordinary - 1).max() < UNIT_TOLERANCE:
         dataset.warnings.append(

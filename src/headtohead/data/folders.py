@@ -10,8 +10,9 @@ import numpy as np
 from headtohead.data.image_files import scan, settle_unreadable
 from headtohead.data.images import is_image_name
 from headtohead.data.pool import SPLIT_NAMES, Needs, Pool, natural_order
-from headtohead.data.problems import Problems, counted, listing, quoted, unreadable
+from headtohead.data.problems import Problems, unreadable
 from headtohead.errors import InputError
+from headtohead.prose import counted, listing, quoted
 from headtohead.spec.data import DataSpec
 
 _CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"}

@@ -23,8 +23,9 @@ from headtohead.data.images import (
     is_grey,
 )
 from headtohead.data.pool import Needs, Pool
-from headtohead.data.problems import SHOWN, Problems, counted, listing
+from headtohead.data.problems import SHOWN, Problems
 from headtohead.errors import RunError
+from headtohead.prose import counted, listing
 
 Result = TypeVar("Result")
 _BLOCK = 64

@@ -8,13 +8,11 @@ from headtohead.data.extras import Extras
 from headtohead.data.findings import add_findings
 from headtohead.data.fingerprints import fingerprint
 from headtohead.data.pool import SPLIT_TITLES, TEST, TRAIN, VAL
-from headtohead.data.sources import peek_kind, read_source
+from headtohead.data.sources import read_source
 from headtohead.data.splits import draw_splits
 from headtohead.errors import InputError
 from headtohead.spec.data import DataSpec
 from headtohead.store.files import digest
-
-__all__ = ["load_dataset", "peek_kind"]
 
 LARGEST_NATIVE_SIZE = 64
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from headtohead.data.examples import Examples, Images
-from headtohead.data.problems import Problems, quoted
+from headtohead.data.examples import Examples, Images, take
+from headtohead.data.problems import Problems
+from headtohead.prose import quoted
 
 TRAIN, VAL, TEST, UNUSED = 0, 1, 2, -1
 SPLIT_TITLES = ("training", "validation", "test")
@@ -46,10 +47,9 @@ class Pool:
         return len(self.ids)
 
     def take(self, rows: np.ndarray) -> "Pool":
-        inputs = self.inputs
         return replace(
             self,
-            inputs=inputs[rows] if isinstance(inputs, np.ndarray) else inputs.take(rows),
+            inputs=take(self.inputs, rows),
             ids=self.ids[rows],
             labels=self.labels[rows],
             splits=None if self.splits is None else self.splits[rows],

@@ -1,12 +1,12 @@
 """Faults in an input, gathered so that one message names them all."""
 
 import os
-from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from headtohead.errors import InputError
+from headtohead.prose import listing
 
 SHOWN = 30
 
@@ -28,22 +28,6 @@ class Problems:
     def refuse(self) -> None:
         if self.found:
             raise InputError("\n- ".join([f"Cannot use {self.source}:", *self.found]))
-
-
-def listing(items: Sequence[object] | np.ndarray, shown: int = 5) -> str:
-    """The first few of `items`, and a count of the rest."""
-    rest = f" and {len(items) - shown:,} more" if len(items) > shown else ""
-    texts = map(str, items[:shown])
-    return ", ".join(text if text.isprintable() else repr(text) for text in texts) + rest
-
-
-def quoted(names: Iterable[object], shown: int = 10) -> str:
-    return listing([repr(str(name)) for name in names], shown)
-
-
-def counted(count: int, noun: str) -> str:
-    plural = "" if count == 1 else "es" if noun.endswith("s") else "s"
-    return f"{count:,} {noun}{plural}"
 
 
 def existing(path: str | os.PathLike[str]) -> Path:

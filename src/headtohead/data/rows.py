@@ -6,7 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from headtohead.data.pool import Needs, Pool
-from headtohead.data.problems import Problems, quoted
+from headtohead.data.problems import Problems
+from headtohead.prose import quoted
 
 MULTI_LABEL = "Multi-label data is not supported: give each example exactly one class."
 
@@ -24,6 +25,14 @@ def check_vectors(vectors: np.ndarray, rows: np.ndarray, problems: Problems) -> 
         rows[~finite],
         "Recompute or remove those examples.",
     )
+
+
+def from_one_hot(labels: np.ndarray, rows: np.ndarray, problems: Problems) -> np.ndarray:
+    single = np.zeros(len(labels), bool)
+    if labels.dtype.kind in "biuf":
+        single = ((labels == 1).sum(axis=1) == 1) & ((labels != 0).sum(axis=1) == 1)
+    problems.add_rows("Not exactly one label", rows[~single], MULTI_LABEL)
+    return labels.argmax(axis=1)
 
 
 def check_names(pool: Pool, rows: np.ndarray, needs: Needs, problems: Problems) -> None:

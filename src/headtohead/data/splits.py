@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from headtohead.data.pool import SPLIT_TITLES, TEST, TRAIN, UNUSED, VAL, Pool, number_labels
-from headtohead.data.problems import counted, listing, quoted
 from headtohead.errors import InputError
+from headtohead.prose import counted, listing, quoted
 from headtohead.spec.data import DataSpec
 
 TEST_SHARE = 0.2

@@ -84,10 +84,8 @@ def read_idx(path: Path, name: str = "MNIST", classes: tuple[str, ...] = ()) -> 
     labels = [_read_idx_array(folder, f"{part}-labels-idx1", 1) for part in ("train", "t10k")]
     highest = int(np.concatenate(labels).max(initial=0))
     classes = classes or tuple(map(str, range(highest + 1)))
-    agree = [*map(len, images)] == [*map(len, labels)] and images[0].shape[1:] == images[1].shape[
-        1:
-    ]
-    if not agree or highest >= len(classes):
+    paired = [*map(len, images)] == [*map(len, labels)]
+    if not paired or images[0].shape[1:] != images[1].shape[1:] or highest >= len(classes):
         raise InputError(f"The IDX files in {folder} are not all of {name}. Fetch them again.")
     return _pool(np.concatenate(images)[:, None], np.concatenate(labels), len(labels[1]), classes)
 

@@ -13,9 +13,10 @@ import pyarrow.compute as pc
 
 from headtohead.data import numerals
 from headtohead.data.limits import MAX_NAME_LENGTH, check_dimensions, check_memory
-from headtohead.data.problems import SHOWN, Problems, listing
+from headtohead.data.problems import SHOWN, Problems
 from headtohead.data.text_tables import plain_name
 from headtohead.errors import InputError
+from headtohead.prose import listing
 
 SAMPLE_ROWS = 200
 _COLUMNS_AT_ONCE = 32  # an open Parquet column holds a few megabytes of pages

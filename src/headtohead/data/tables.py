@@ -14,13 +14,12 @@ import pyarrow.parquet as pq
 
 from headtohead.data import encodings
 from headtohead.data.limits import check_dimensions, check_memory
-from headtohead.data.problems import Problems, existing, quoted, unreadable
+from headtohead.data.problems import Problems, existing, unreadable
 from headtohead.data.table import Table
 from headtohead.data.text_tables import Sheet, plain_name, read_delimited, read_json
 from headtohead.errors import InputError
+from headtohead.prose import quoted
 from headtohead.spec.data import DataSpec
-
-__all__ = ["Table", "read_table"]
 
 _HEADER_MARKS = ("label", "labels", "path", "split")
 

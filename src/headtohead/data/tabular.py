@@ -11,11 +11,12 @@ import numpy as np
 from headtohead.data.columns import Columns, choose_columns, header_marks, numbered_stems, stem
 from headtohead.data.image_files import scan, settle_unreadable
 from headtohead.data.pool import SPLIT_NAMES, Needs, Pool, number_splits
-from headtohead.data.problems import Problems, counted, quoted
+from headtohead.data.problems import Problems
 from headtohead.data.rows import MULTI_LABEL, check_names, check_vectors
-from headtohead.data.table import SAMPLE_ROWS
-from headtohead.data.tables import Table, read_table
+from headtohead.data.table import SAMPLE_ROWS, Table
+from headtohead.data.tables import read_table
 from headtohead.errors import InputError
+from headtohead.prose import counted, quoted
 from headtohead.spec.data import DataSpec
 
 _FEWEST_FOR_INDEX = 10  # with fewer rows, a real feature may well count upwards

@@ -181,3 +181,10 @@ class CosineHead(Head):
     def cosines(self, features: Tensor) -> Tensor:
         """The scores before the scale. They are cosines wherever `has_direction` holds."""
         return self.scores(features)
+
+
+def class_weights(head: nn.Module, classes: int) -> Tensor | None:
+    """[..., classes, features], where the head has such a weight."""
+    weight = getattr(head, "weight", None)
+    own_fits = isinstance(weight, Tensor) and weight.ndim == 2 and len(weight) == classes
+    return weight if isinstance(head, Head) or own_fits else None

@@ -11,8 +11,8 @@ from headtohead.models.encoders import BODIES, Body, Dense, Shape, identity
 from headtohead.models.heads import Head
 from headtohead.models.own import instantiate
 from headtohead.models.pretrained import load_backbone
-from headtohead.models.scales import build_scale
-from headtohead.spec.model import EncoderSpec
+from headtohead.models.scales import ScalePolicy, build_scale
+from headtohead.spec.model import EncoderSpec, HeadSpec
 from headtohead.spec.preprocessing import Preprocessing
 from headtohead.spec.run import Recipe
 
@@ -53,7 +53,7 @@ def build_network(
     with _seeded(seeds[0]):
         encoder, width = build_encoder(recipe.encoder, shape)
     with _seeded(seeds[1]):
-        return Network(encoder, _build_head(recipe, width, classes, steps), width)
+        return Network(encoder, _initial_head(recipe, width, classes, steps), width)
 
 
 def build_encoder(
@@ -86,20 +86,26 @@ def _body(spec: EncoderSpec, shape: Shape) -> Body:
     return BODIES[spec.kind](spec, shape)
 
 
-def _build_head(recipe: Recipe, width: int, classes: int, steps: int) -> nn.Module:
-    spec = recipe.head
+def build_head(
+    spec: HeadSpec, width: int, classes: int, scale: float | ScalePolicy | None
+) -> nn.Module:
     if spec.own:
         return instantiate(spec.own, width, classes)
-    head = Head(
+    return Head(
         width,
         classes,
         normalise_features=spec.normalise_features,
         normalise_weights=spec.normalise_weights,
         bias=spec.bias,
-        scale=build_scale(recipe.scale, classes, steps) if recipe.scale else None,
+        scale=scale,
         eps=spec.eps,
     )
-    if spec.plain_linear and recipe.encoder.fixed:
+
+
+def _initial_head(recipe: Recipe, width: int, classes: int, steps: int) -> nn.Module:
+    scale = build_scale(recipe.scale, classes, steps) if recipe.scale else None
+    head = build_head(recipe.head, width, classes, scale)
+    if recipe.head.plain_linear and recipe.encoder.fixed:
         # The problem is convex, and random weights on long features would start far from it.
         for parameter in head.parameters():
             nn.init.zeros_(parameter)

@@ -14,8 +14,7 @@ Module = TypeVar("Module", bound=nn.Module)
 
 def can_stack(recipe: Recipe) -> bool:
     """Is the network made only of layers that accept stacked parameters?"""
-    encoder = recipe.encoder
-    return recipe.head.own is None and (encoder.frozen or encoder.kind in ("identity", "mlp"))
+    return recipe.head.own is None and recipe.encoder.dense
 
 
 def stack(members: Sequence[Module]) -> Module:

@@ -7,7 +7,6 @@ from typing import Any
 from headtohead.analysis.metrics import METRICS
 from headtohead.analysis.phrases import in_prose
 
-FORMAT = 1
 Record = Mapping[str, Any]
 
 _LEVEL_UNITS = {"rate": " (%)", "nats": " (nats)", "degrees": " (°)"}

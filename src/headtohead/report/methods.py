@@ -1,6 +1,6 @@
 """The methods paragraph. Each sentence is left out unless the results show that it is true."""
 
-from headtohead.analysis.phrases import counted, listed
+from headtohead.prose import counted, listed
 from headtohead.report.findings import Findings, setting_label
 from headtohead.report.tables.outcome import settings_text
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from headtohead.analysis.phrases import counted, listed
+from headtohead.prose import counted, listed
 from headtohead.report.charts.differences import ZERO, favoured_side, forest, forest_keys
 from headtohead.report.charts.model import Axis, Chart, Guide, Panel, Series
 from headtohead.report.charts.parts import (
@@ -17,7 +17,7 @@ from headtohead.report.charts.parts import (
     nudges,
     spans_decades,
 )
-from headtohead.report.findings import FORMAT, Findings, Record, comparisons_by_arm, verdict_word
+from headtohead.report.findings import Findings, Record, comparisons_by_arm, verdict_word
 from headtohead.report.tables.model import (
     Cell,
     Column,
@@ -26,6 +26,7 @@ from headtohead.report.tables.model import (
     names,
     stat_cells,
 )
+from headtohead.store.reports import FORMAT
 from headtohead.version import __version__
 
 CHART_NAMES = ("difference", "sweep")

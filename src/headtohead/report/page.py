@@ -8,7 +8,7 @@ from typing import Any
 
 import jinja2
 
-from headtohead.analysis.phrases import counted
+from headtohead.prose import counted
 from headtohead.report import digits, escaping
 from headtohead.report.charts.model import Chart
 from headtohead.report.charts.parts import MOST_ARMS

@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from headtohead.errors import InputError, unknown
-from headtohead.report.findings import FORMAT, Findings, Record
+from headtohead.report.findings import Findings, Record
 from headtohead.report.frames import FRAMES
 from headtohead.report.methods import methods
 from headtohead.report.style import STYLE, Style, looks, styled
 from headtohead.report.tables import outcome
 from headtohead.store import files
+from headtohead.store.reports import FORMAT, RESULTS
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,7 +32,7 @@ class Result(Mapping[str, Any]):
     def open(cls, folder: str | Path) -> Self:
         """Read the results.json that `compare`, `report` or `audit` left in `folder`."""
         given = Path(folder).expanduser()
-        path = given if given.is_file() else given / "results.json"
+        path = given if given.is_file() else given / RESULTS
         try:
             results = files.read_json(path)
         except (OSError, ValueError) as error:

@@ -12,6 +12,7 @@ from headtohead.report.style import Style, looks, styled
 from headtohead.report.tables import TABLES, build_tables, formats
 from headtohead.report.tables.model import Table
 from headtohead.store import files
+from headtohead.store.reports import PAGE, RESULTS
 
 Contents = dict[str, bytes | str]  # by path inside the folder
 _SUFFIXES = {"wide": "", "narrow": "-1col"}
@@ -23,7 +24,7 @@ def write_report(
     """Returns the page's path. Without `figures`, only their numbers are written."""
     results = files.strict(results)
     # First, so that nothing that goes wrong in drawing can cost the numbers.
-    files.write_json(out / "results.json", results)
+    files.write_json(out / RESULTS, results)
     findings = Findings(results)
     charts, tables = build_charts(findings), build_tables(findings)
     names = [extra["name"] for extra in findings.listed("extras")]
@@ -32,15 +33,13 @@ def write_report(
     return _save(out, page.study_page(findings, pictures, tables), charts, tables, drawn)
 
 
-def write_overview(
-    studies: Mapping[str, Record], out: Path, figures: bool = True, style: Style | None = None
-) -> Path:
+def write_overview(studies: Mapping[str, Record], out: Path, figures: bool = True) -> Path:
     """As `write_report`, for several studies by name."""
     overview = Overview(files.strict(studies))
-    files.write_json(out / "results.json", overview.results())
+    files.write_json(out / RESULTS, overview.results())
     charts, table = overview.charts(), overview.table()
     stand_ins = _numbered("study ", studies, 1)
-    pictures, drawn = _draw(charts, overview.arms, stand_ins, style) if figures else ({}, {})
+    pictures, drawn = _draw(charts, overview.arms, stand_ins, None) if figures else ({}, {})
     return _save(out, page.overview_page(overview, pictures, table), charts, {"main": table}, drawn)
 
 
@@ -82,7 +81,7 @@ def _save(
         contents[f"tables/{name}.tex"] = formats.as_latex(table, name)
         contents[f"tables/{name}.md"] = formats.as_markdown(table)
         contents[f"tables/{name}.csv"] = formats.as_csv(table)
-    contents["report.html"] = html
+    contents[PAGE] = html
     for path, content in contents.items():
         if isinstance(content, str):
             files.write_text(out / path, content)
@@ -94,7 +93,7 @@ def _save(
             (out / path).unlink(missing_ok=True)
     except OSError as error:
         raise files.cannot_write(out, error) from error
-    return out / "report.html"
+    return out / PAGE
 
 
 def _own_paths() -> set[str]:

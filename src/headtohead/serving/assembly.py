@@ -16,7 +16,7 @@ from headtohead.serving.inputs import INHERITED_KEYS
 from headtohead.spec.model import HeadSpec
 from headtohead.spec.parse import parse
 from headtohead.spec.preprocessing import Preprocessing
-from headtohead.study.adjust import METHODS
+from headtohead.study.adjust import METHODS, adjusted_contract
 from headtohead.version import __version__
 
 State = dict[str, Tensor]
@@ -87,11 +87,9 @@ def _tensor(array: np.ndarray | None) -> Tensor:
 
 
 def _contract(chosen: Chosen) -> dict[str, object]:
-    contract, method = chosen.record["contract"], METHODS.get(chosen.arm.spec.adjust)
-    if method is None:
-        return contract
-    formula = method.formula.format(trained=contract["formula"])
-    return contract | {"formula": formula, method.setting: chosen.strength}
+    adjust = chosen.arm.spec.adjust
+    strength = {METHODS[adjust].setting: chosen.strength} if adjust in METHODS else {}
+    return adjusted_contract(chosen.record["contract"], adjust) | strength
 
 
 def _origin(chosen: Chosen) -> dict[str, object]:

@@ -12,6 +12,7 @@ from headtohead.spec.model import EncoderSpec, HeadSpec, OwnCode
 from headtohead.spec.parse import parse, plain, require
 from headtohead.spec.preprocessing import Preprocessing
 from headtohead.store import files
+from headtohead.store.studies import StudyFolder
 
 FORMAT = 1
 CARD, WEIGHTS, ONNX = "model.json", "model.safetensors", "model.onnx"
@@ -98,7 +99,7 @@ def _marked_json(folder: Path) -> dict[str, Any] | None:
 def _why_no_model(folder: Path) -> str:
     if not folder.is_dir():
         return f"{folder} is no folder. Give the one that export wrote, which holds {CARD}."
-    if (folder / "study.json").exists():
+    if StudyFolder(folder).exists():
         return f"{folder} is a study. Make a model of it first: headtohead export DIR --out MODEL"
     if (folder / CARD).exists():
         return (

@@ -89,8 +89,7 @@ def _original_logits(chosen: Chosen, card: Card, inputs: np.ndarray | ImagesInMe
 def _original_network(chosen: Chosen, card: Card, shape: tuple[int, ...]) -> Network:
     recipe, spec = chosen.recipe, chosen.recipe.encoder
     # A fine-tuned run holds its whole backbone, so the weights that it began from may be gone.
-    tuned = spec.pretrained and not spec.frozen
-    backbone = (empty_backbone(spec), card.backbone_width or 0) if tuned else None
+    backbone = (empty_backbone(spec), card.backbone_width or 0) if spec.fine_tuned else None
     with torch.random.fork_rng(devices=[]):
         # Not the reloaded model's random numbers, so that state which was never saved shows.
         torch.default_generator.manual_seed(torch.initial_seed() ^ 1)

@@ -10,9 +10,8 @@ from torch import Tensor, nn
 
 from headtohead.errors import InputError
 from headtohead.models.formula import lengths
-from headtohead.models.heads import Head
-from headtohead.models.network import Standardise, build_encoder
-from headtohead.models.own import add_import_paths, instantiate, with_source_hash
+from headtohead.models.network import Standardise, build_encoder, build_head
+from headtohead.models.own import add_import_paths, with_source_hash
 from headtohead.models.pretrained import empty_backbone
 from headtohead.serving.card import Card
 from headtohead.spec.model import OwnCode
@@ -48,9 +47,9 @@ class Classifier(nn.Module):
         self.backbone = empty_backbone(spec) if spec.frozen else None
         if spec.frozen:
             self.register_buffer("centre", torch.zeros(width))
-        tuned = (empty_backbone(spec), width) if spec.pretrained and not spec.frozen else None
+        tuned = (empty_backbone(spec), width) if spec.fine_tuned else None
         self.encoder, width = build_encoder(spec, (width,) if spec.frozen else shape, tuned)
-        self.head = _head(card, width)
+        self.head = build_head(card.head, width, len(card.classes), card.scale)
         self.register_buffer("shift", torch.zeros(len(card.classes)))
 
     def forward(self, inputs: Tensor) -> Answer:
@@ -81,21 +80,6 @@ class Classifier(nn.Module):
 
     def logits(self, features: Tensor) -> Tensor:
         return self.head(features) + self.shift
-
-
-def _head(card: Card, width: int) -> nn.Module:
-    spec = card.head
-    if spec.own:
-        return instantiate(spec.own, width, len(card.classes))
-    return Head(
-        width,
-        len(card.classes),
-        normalise_features=spec.normalise_features,
-        normalise_weights=spec.normalise_weights,
-        bias=spec.bias,
-        scale=card.scale,
-        eps=spec.eps,
-    )
 
 
 def admit_own_code(needed: Iterable[OwnCode], folders: Sequence[Folder]) -> list[str]:

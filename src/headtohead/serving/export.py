@@ -18,7 +18,7 @@ from headtohead.serving.classifier import Folder, admit_own_code
 from headtohead.serving.model import open_model
 from headtohead.serving.onnx_file import require_onnx, write_onnx
 from headtohead.store import files
-from headtohead.store.studies import StudyFolder
+from headtohead.store.studies import StudyFolder, check_no_file
 
 
 def export_model(
@@ -29,8 +29,7 @@ def export_model(
     if onnx:
         require_onnx()
     chosen = choose_run(StudyFolder(study), arm)
-    own = [part.own for part in (chosen.recipe.encoder, chosen.recipe.head) if part.own]
-    if edited := admit_own_code(own, code_folders):
+    if edited := admit_own_code(chosen.recipe.own_code, code_folders):
         raise InputError(
             f"The file of {edited[0]} was edited since the study ran, so this would not be the "
             "model that was tested. Restore the file, or run the study again."
@@ -51,8 +50,7 @@ def export_model(
 
 
 def _check_destination(out: Path) -> None:
-    if any(path.is_file() for path in (out, *out.parents)):
-        raise InputError(f"--out {out} is a file, or lies inside one. Name a folder.")
+    check_no_file(out)
     occupied = any(not path.match(".*.partial") for path in out.glob("*"))
     if occupied and not is_export(out):
         raise InputError(f"{out} holds other files, and is no export. Choose a new --out.")

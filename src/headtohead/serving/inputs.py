@@ -14,9 +14,9 @@ from PIL import Image
 from headtohead.data.augment import plain_view
 from headtohead.data.examples import Images
 from headtohead.data.images import UnreadableImage, decode, standardise
-from headtohead.data.problems import quoted
 from headtohead.data.unlabelled import read_inputs
 from headtohead.errors import InputError, unknown
+from headtohead.prose import quoted
 from headtohead.serving.card import Card
 from headtohead.spec.data import DataSpec
 from headtohead.spec.parse import parse

@@ -17,8 +17,7 @@ from headtohead.serving.card import WEIGHTS, Card, read_card
 from headtohead.serving.classifier import VALIDITY, Answer, Classifier, Folder, admit_own_code
 from headtohead.serving.inputs import Source, as_source
 from headtohead.serving.predictions import Predictions, describe_invalid, only_valid
-from headtohead.training.devices import choose_device
-from headtohead.training.features import full_float32
+from headtohead.training.devices import choose_device, full_float32
 
 Policy = Literal["mark", "skip", "reject"]
 _OUTCOMES = {

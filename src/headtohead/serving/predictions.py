@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from headtohead.data.problems import quoted
+from headtohead.prose import quoted
 from headtohead.report.escaping import csv_text
 from headtohead.store import files
 

@@ -76,16 +76,30 @@ class EncoderSpec:
             require(self.pretrained, "encoder.frozen", True, rule)
         if self.centre:
             rule = "false unless the encoder is identity or frozen"
-            require(self.frozen or self.kind == "identity", "encoder.centre", True, rule)
+            require(self.given_features, "encoder.centre", True, rule)
 
     @property
     def pretrained(self) -> bool:
         return self.kind in ("timm", "torchvision")
 
     @property
+    def fine_tuned(self) -> bool:
+        return self.pretrained and not self.frozen
+
+    @property
+    def given_features(self) -> bool:
+        """Does training start from features that it cannot change?"""
+        return self.frozen or self.kind == "identity"
+
+    @property
     def fixed(self) -> bool:
         """Does every run see the same features?"""
-        return (self.frozen or self.kind == "identity") and self.dim is None
+        return self.given_features and self.dim is None
+
+    @property
+    def dense(self) -> bool:
+        """Are linear layers all that it trains?"""
+        return self.given_features or self.kind == "mlp"
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from typing import Literal
 
 from headtohead.errors import InputError
 from headtohead.spec.data import Augment
-from headtohead.spec.model import EncoderSpec, HeadSpec, LossSpec, ScaleSpec
+from headtohead.spec.model import EncoderSpec, HeadSpec, LossSpec, OwnCode, ScaleSpec
 from headtohead.spec.parse import require
 
 Auto = Literal["auto"]
@@ -64,6 +64,10 @@ class Recipe:
             raise InputError(f"loss={self.loss.kind} puts a margin on cosines. Use head=cosine.")
         if self.scale and self.scale.policy.startswith("adacos") and not self.head.angular:
             raise InputError("AdaCos sets the scale of cosines. Use head=cosine.")
+
+    @property
+    def own_code(self) -> list[OwnCode]:
+        return [part.own for part in (self.encoder, self.head) if part.own]
 
     def steps_per_epoch(self, examples: int) -> int:
         return -(-examples // self.batch_size)

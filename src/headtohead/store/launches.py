@@ -32,12 +32,20 @@ class LaunchFolder:
     def ticket_file(self) -> Path:
         return self.path / "ticket.json"
 
+    @property
+    def logs(self) -> Path:
+        return self.path / "logs"
+
     def job_file(self, index: int) -> Path:
         return self.path / "jobs" / f"{index}.json"
 
     def save_ticket(self, queue_name: str, runs: list[list[str]]) -> None:
         """Written before submitting, so that a later command finds the jobs in the queue."""
         files.write_json(self.ticket_file, {"format": FORMAT, "name": queue_name, "runs": runs})
+
+
+def log_file(root: Path) -> Path:
+    return StudyFolder(root).launcher_folder() / "launcher.log"
 
 
 def tickets(root: Path) -> Iterator[tuple[str, list[list[str]]]]:

@@ -6,8 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
+
 from headtohead.errors import InputError
 from headtohead.store import files
+from headtohead.store.reports import RESULTS
 from headtohead.store.runs import FORMAT, RunFolder, lock_at
 
 Manifest = dict[str, Any]
@@ -35,6 +38,9 @@ class StudyFolder:
     def launcher_folder(self) -> Path:
         """Where Hydra's launchers and sweepers keep their logs."""
         return self.path / "launcher"
+
+    def lock(self, name: str) -> FileLock:
+        return lock_at(self.path / "locks" / name)
 
     def exists(self) -> bool:
         return self.manifest_file.exists()
@@ -66,7 +72,7 @@ class StudyFolder:
         if self.exists():
             found = self.read()["kind"]
         else:
-            foreign = (self.path / "results.json").exists() and not (self.path / "runs").exists()
+            foreign = (self.path / RESULTS).exists() and not (self.path / "runs").exists()
             found = "report" if foreign else kind
         if found != kind:
             raise InputError(f"{self.path} already holds a {found}. Choose another out=.")
@@ -74,7 +80,7 @@ class StudyFolder:
     @contextmanager
     def editing(self, kind: str) -> Iterator[Manifest]:
         """The manifest, saved afterwards. One process edits at a time."""
-        with lock_at(self.path / "locks" / "study"):
+        with self.lock("study"):
             self.check_usable(kind)
             manifest = self.read() if self.exists() else {"format": FORMAT, "kind": kind}
             yield manifest

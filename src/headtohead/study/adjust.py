@@ -1,7 +1,8 @@
 """Arms that change a trained model's head without training it further."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -80,3 +81,8 @@ def adjusted(
         test=model.test and redone(model.test),
         extras={name: redone(seen) for name, seen in model.extras.items()},
     )
+
+
+def adjusted_contract(trained: Mapping[str, Any], method: str) -> dict[str, Any]:
+    formula = METHODS[method].formula if method in METHODS else "{trained}"
+    return {**trained, "formula": formula.format(trained=trained["formula"])}

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from headtohead.analysis.phrases import counted
+from headtohead.prose import counted
 from headtohead.spec.study import ArmSpec, Range
 from headtohead.version import __version__
 
@@ -86,10 +86,9 @@ def unstable_winner(
     name: str, trial: Mapping[str, Any], finals: Records, examples: int
 ) -> Iterator[str]:
     """A setting that won by luck and fails on other seeds makes its head look worse than it is."""
-    trained = [record for record in (trial, *finals) if record["diverged_at"] is None]
-    if len(trained) <= len(finals):
-        return
-    tuned, *repeats = (record["curves"]["val_accuracy"][-1] for record in trained)
+    if any(record["diverged_at"] is not None for record in (trial, *finals)):
+        return  # divergence has a warning of its own
+    tuned, *repeats = (record["curves"]["val_accuracy"][-1] for record in (trial, *finals))
     repeated = sum(repeats) / len(repeats)
     noise = math.sqrt(repeated * (1 - repeated) / examples)
     if tuned - repeated > max(_LEAST_FALL, 3 * noise):

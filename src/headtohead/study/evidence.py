@@ -2,18 +2,19 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
-from headtohead.analysis.records import ArmRecord, Evidence, ExtraInfo, SeedRecord
+from headtohead.analysis.records import ArmRecord, Evidence, ExtraInfo, LazyRecords, SeedRecord
 from headtohead.analysis.results import analyse, judge
 from headtohead.spec.parse import flatten, plain
 from headtohead.spec.study import SEARCH_KEYS, ArmSpec, Range
 from headtohead.store.files import strict
 from headtohead.store.studies import StudyFolder
-from headtohead.study.adjust import METHODS, adjusted
+from headtohead.study.adjust import METHODS, adjusted, adjusted_contract
 from headtohead.study.cautions import arm_warnings, few_trials, unstable_winner, version_warnings
 from headtohead.study.describe import caveat, describe_arm, differences, settings_of
-from headtohead.study.reader import LazyRecords, RunReader
+from headtohead.study.reader import RunReader
 from headtohead.study.rounds import Candidate
 from headtohead.study.select import Choice, choose
 from headtohead.version import __version__
@@ -152,9 +153,13 @@ def _kept_records(runs: Iterable[str], reader: RunReader) -> list[dict[str, Any]
 def _arm_record(arm: TestedArm, baseline: ArmSpec, reader: RunReader, metric: str) -> ArmRecord:
     spec, strength = arm.spec, arm.strength(reader, metric)
     head = spec.recipe.head
+
+    def load(run: str) -> SeedRecord:
+        return arm.adjust(reader.whole(run), strength, reader)
+
     return ArmRecord(
         name=spec.name,
-        seeds=LazyRecords(arm.finals, lambda run: arm.adjust(reader.whole(run), strength, reader)),
+        seeds=LazyRecords([partial(load, run) for run in arm.finals]),
         validation_score=arm.best_run([arm.finals], reader, metric).best.score,
         plain_linear=head.plain_linear and spec.adjust != "nearest_mean",
         eps=head.eps,
@@ -179,7 +184,7 @@ def _info(
         "description": describe_arm(spec),
         "note": caveat(spec),
         "differences": differences(spec, baseline),
-        "contract": _contract(records[0]["contract"], spec.adjust),
+        "contract": adjusted_contract(records[0]["contract"], spec.adjust),
         "scale_policy": spec.recipe.scale and spec.recipe.scale.policy,
         "scale": sum(scales) / len(scales) if scales else None,
         "search": {
@@ -200,8 +205,3 @@ def _info(
         "runs": list(arm.finals),
         "validity_by_run": [record["validity"] for record in records],
     }
-
-
-def _contract(trained: Mapping[str, Any], adjust: str) -> dict[str, Any]:
-    formula = METHODS[adjust].formula if adjust in METHODS else "{trained}"
-    return {**trained, "formula": formula.format(trained=trained["formula"])}

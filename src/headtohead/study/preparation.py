@@ -104,9 +104,7 @@ def _check_models(plan: Plan, sample: Workbench) -> None:
             try:
                 initial_network(run, data)
             except Exception as error:
-                if isinstance(error, InputError) or not (
-                    run.recipe.head.own or run.recipe.encoder.own
-                ):
+                if isinstance(error, InputError) or not run.recipe.own_code:
                     raise
                 # An error in a user's own code fails its runs, with a traceback, and no others.
         except InputError as error:

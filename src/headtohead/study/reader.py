@@ -1,8 +1,8 @@
 """Saved runs, read back as the records that the analysis takes."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, overload
+from typing import Any
 
 import numpy as np
 
@@ -66,22 +66,3 @@ class RunReader:
         if name is not None and name not in self._shared:
             self._shared[name] = files.read_arrays(shared_file(self.folder.path, name))
         return self._shared.get(name, {}) | self.folder.run(run_id).arrays(part)
-
-
-class LazyRecords(Sequence[SeedRecord]):
-    """Loads each run when it is asked for, so that only one is in memory at a time."""
-
-    def __init__(self, run_ids: Sequence[str], load: Callable[[str], SeedRecord]) -> None:
-        self.run_ids, self.load = run_ids, load
-
-    def __len__(self) -> int:
-        return len(self.run_ids)
-
-    @overload
-    def __getitem__(self, index: int) -> SeedRecord: ...
-    @overload
-    def __getitem__(self, index: slice) -> "LazyRecords": ...
-    def __getitem__(self, index: int | slice) -> "SeedRecord | LazyRecords":
-        if isinstance(index, slice):
-            return LazyRecords(self.run_ids[index], self.load)
-        return self.load(self.run_ids[index])

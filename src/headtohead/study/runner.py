@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from headtohead.progress import Advance, say, track
+from headtohead.prose import counted
 from headtohead.spec.data import DataSpec
 from headtohead.spec.run import RunSpec, Runtime
 from headtohead.store.runs import begun_stacks, run_id
@@ -35,7 +36,7 @@ class Runner:
             discard_damaged_checkpoint(job.stack.checkpoint)
             for run in job.folders:
                 run.failure_file.unlink(missing_ok=True)  # it is being tried again
-        with track(f"{label} ({count} run{'s' * (count != 1)})", sum(j.work for j in jobs)) as step:
+        with track(f"{label} ({counted(count, 'run')})", sum(job.work for job in jobs)) as step:
             if self.launcher:
                 self.launcher(jobs, step)
             else:

@@ -89,7 +89,7 @@ def _augment(recipe: Recipe, spec: DataSpec, dataset: Dataset) -> str:
 def _feature_length(recipe: Recipe, sample: Workbench) -> float | None:
     """The root mean square norm of what the first trained layer sees, where that is fixed."""
     encoder = recipe.encoder
-    if not (encoder.frozen or encoder.kind == "identity"):
+    if not encoder.given_features:
         return None
     data = sample.inputs(recipe).training
     flatten, _ = build_encoder(replace(encoder, dim=None), data.shape)

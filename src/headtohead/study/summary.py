@@ -6,9 +6,9 @@ import numpy as np
 
 from headtohead.analysis.interval import smallest_visible_difference
 from headtohead.analysis.metrics import deciding_metric
-from headtohead.analysis.phrases import counted
 from headtohead.data.examples import Dataset
 from headtohead.progress import duration
+from headtohead.prose import counted
 from headtohead.spec.run import RunSpec
 from headtohead.store.runs import run_id
 from headtohead.study.describe import describe_arm, differences

@@ -40,7 +40,7 @@ def describe(device: torch.device) -> str:
 
 def suited_precision(encoder: EncoderSpec, device: torch.device) -> str:
     """bfloat16 where the hardware has it and the encoder is heavy enough to gain from it."""
-    if encoder.frozen or encoder.kind in ("identity", "mlp"):
+    if encoder.dense:
         return "float32"
     if device.type == "cuda":
         # Where there is none, this process only submits work to machines that have one.
@@ -92,6 +92,22 @@ def numerics(device: torch.device, deterministic: bool) -> Iterator[None]:
         torch.backends.cudnn.benchmark = before[0]
         if deterministic:
             torch.use_deterministic_algorithms(before[1])
+
+
+@contextmanager
+def full_float32() -> Iterator[None]:
+    """By default cuDNN rounds a convolution's inputs to ten bits, which no CPU reproduces."""
+    convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
+    try:
+        yield
+    finally:
+        convolutions.fp32_precision = before
+
+
+def synchronise(device: torch.device) -> None:
+    if device.type != "cpu":
+        torch.accelerator.synchronize(device)
 
 
 def reseed(device: torch.device, seed: int) -> None:

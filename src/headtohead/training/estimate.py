@@ -6,11 +6,10 @@ from dataclasses import replace
 from itertools import islice
 
 import numpy as np
-import torch
 
 from headtohead.errors import InputError
 from headtohead.spec.run import RunSpec
-from headtohead.training.devices import numerics
+from headtohead.training.devices import numerics, synchronise
 from headtohead.training.inputs import Workbench
 from headtohead.training.loop import Stack
 
@@ -44,8 +43,7 @@ def _step_seconds(specs: Sequence[RunSpec], sample: Workbench) -> float:
         while len(times) < 2 or (len(times) < 5 and sum(times[1:]) < _ENOUGH_SECONDS):
             start = time.perf_counter()
             list(islice(stack.train_epoch(), 1))
-            if sample.device.type != "cpu":
-                torch.accelerator.synchronize(sample.device)
+            synchronise(sample.device)
             times.append(time.perf_counter() - start)
     return min(times[1:])
 

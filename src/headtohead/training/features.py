@@ -17,21 +17,11 @@ from headtohead.progress import Advance, say, track
 from headtohead.spec.parse import plain
 from headtohead.store import files
 from headtohead.store.runs import lock_at
+from headtohead.training.devices import full_float32
 
 _FORMAT = 1
 _SHARD = 1024  # images a file, and so the most that a kill loses
 _BATCH = 32
-
-
-@contextmanager
-def full_float32() -> Iterator[None]:
-    """By default cuDNN rounds a convolution's inputs to ten bits, which no CPU reproduces."""
-    convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
-    before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
-    try:
-        yield
-    finally:
-        convolutions.fp32_precision = before
 
 
 class FeatureCache:
@@ -79,8 +69,6 @@ class FeatureCache:
         except Timeout:
             say("Waiting for another process, which is encoding images with this backbone.")
             lock.acquire()
-        except OSError as error:
-            raise files.cannot_write(self.folder, error) from error
         try:
             for leftover in self.folder.glob(".*.partial"):  # of a process that was killed
                 leftover.unlink(missing_ok=True)

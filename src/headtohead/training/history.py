@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from headtohead.models.formula import lengths
-from headtohead.models.heads import Head
+from headtohead.models.heads import Head, class_weights
 from headtohead.models.losses import cross_entropy
 from headtohead.training.bundle import Bundle, State
 from headtohead.training.inputs import TrainingData
@@ -32,17 +32,6 @@ class History:
     kept_epoch: int | None = None
     kept_state: State | None = None  # None: the last epoch's
     kept_rank: list[float] | None = None
-
-
-def evaluation_batch(shape: tuple[int, ...], batch_size: int) -> int:
-    return batch_size if len(shape) == 3 else max(batch_size, 512)
-
-
-def class_weights(head: nn.Module, classes: int) -> Tensor | None:
-    """[..., classes, features], where the head has such a weight."""
-    weight = getattr(head, "weight", None)
-    own_fits = isinstance(weight, Tensor) and weight.ndim == 2 and len(weight) == classes
-    return weight if isinstance(head, Head) or own_fits else None
 
 
 @torch.no_grad()
@@ -78,7 +67,7 @@ def _validate(
     bundle: Bundle, data: TrainingData, with_norms: bool
 ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
     bundle.network.eval()
-    size = evaluation_batch(data.shape, bundle.recipe.batch_size)
+    size = data.evaluation_batch(bundle.recipe)
     labels = torch.from_numpy(data.val.labels).to(data.device)
     losses, hits, norms = [], [], []
     for inputs, wanted in zip(data.val.feed.in_order(size), labels.split(size), strict=True):

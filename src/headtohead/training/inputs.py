@@ -1,7 +1,6 @@
 """A data set as one encoder is fed it. Every statistic is fitted on training data."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -9,7 +8,8 @@ import numpy as np
 import torch
 
 from headtohead.data.batches import Feed, ResidentFeed, StreamedFeed, stored_bytes
-from headtohead.data.examples import Dataset, Examples, Images
+from headtohead.data.examples import Dataset, Examples, Images, take
+from headtohead.data.rows import blocks
 from headtohead.errors import InputError
 from headtohead.models.network import Standardise
 from headtohead.models.pretrained import load_backbone
@@ -20,7 +20,6 @@ from headtohead.training.devices import free_bytes
 from headtohead.training.features import FeatureCache
 
 _IMAGES_FOR_STATISTICS = 4096
-_ROWS_AT_ONCE = 8192
 
 
 @dataclass(frozen=True)
@@ -39,6 +38,9 @@ class TrainingData:
     shape: tuple[int, ...]
     standardise: Standardise
     device: torch.device
+
+    def evaluation_batch(self, recipe: Recipe) -> int:
+        return recipe.batch_size if len(self.shape) == 3 else max(recipe.batch_size, 512)
 
 
 class Inputs:
@@ -129,8 +131,7 @@ class Inputs:
 
 def evenly_sampled(examples: Examples, count: int) -> Examples:
     rows = _spread(len(examples), count)
-    inputs = examples.inputs
-    taken = inputs[rows] if isinstance(inputs, np.ndarray) else inputs.take(rows)
+    taken = take(examples.inputs, rows)
     return replace(
         examples, inputs=taken, labels=examples.labels[rows], ids=examples.ids[rows], groups=None
     )
@@ -142,7 +143,7 @@ def _spread(total: int, count: int) -> np.ndarray:
 
 def _fit_vectors(vectors: np.ndarray, encoder: EncoderSpec) -> Preprocessing:
     shape = vectors.shape[1:]
-    as_given = encoder.frozen or encoder.kind == "identity" or encoder.own
+    as_given = encoder.given_features or encoder.own
     if as_given and not encoder.centre:
         return Preprocessing(shape)
     mean = vectors.mean(0, dtype=np.float64)
@@ -152,14 +153,9 @@ def _fit_vectors(vectors: np.ndarray, encoder: EncoderSpec) -> Preprocessing:
     # own deviation would blow up its rare values.
     spread = vectors.max(0).astype(np.float64) - vectors.min(0)
     spread[spread == 0] = spread.max() or 1.0
-    squares = sum(np.square((block - mean) / spread).sum() for block in _blocks(vectors))
+    squares = sum(np.square((block - mean) / spread).sum() for block in blocks(vectors))
     std = spread * (math.sqrt(squares / vectors.size) or 1.0)
     return Preprocessing(shape, tuple(mean.tolist()), tuple(std.tolist()))
-
-
-def _blocks(vectors: np.ndarray) -> Iterator[np.ndarray]:
-    for start in range(0, len(vectors), _ROWS_AT_ONCE):
-        yield vectors[start : start + _ROWS_AT_ONCE]
 
 
 def _fit_images(images: Images, shape: tuple[int, ...]) -> Preprocessing:

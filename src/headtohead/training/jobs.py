@@ -96,7 +96,7 @@ def _train(job: Job, bench: Workbench, advance: Advance) -> None:
     for folder in job.folders:
         folder.failure_file.unlink(missing_ok=True)
     recipe = job.runs[0].recipe
-    for code in filter(None, (recipe.head.own, recipe.encoder.own)):
+    for code in recipe.own_code:
         check_unedited(code)
     inputs = bench.inputs(recipe)
     with numerics(bench.device, job.runtime.deterministic):

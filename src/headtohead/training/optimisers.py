@@ -129,8 +129,7 @@ def _role(name: str, network: Network, recipe: Recipe) -> str:
         return "scale"
     if name == "head.bias" and isinstance(network.head, Head):
         return "bias"
-    tuned_backbone = recipe.encoder.pretrained and not recipe.encoder.frozen
-    return "backbone" if tuned_backbone and name.startswith("encoder.0.") else "weights"
+    return "backbone" if recipe.encoder.fine_tuned and name.startswith("encoder.0.") else "weights"
 
 
 def _rate_and_decay(role: str, optim: OptimSpec) -> tuple[float, float]:

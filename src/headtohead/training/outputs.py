@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 
 from headtohead.models.formula import lengths
+from headtohead.models.heads import class_weights
 from headtohead.models.losses import Objective
 from headtohead.models.network import Network
 from headtohead.spec.run import Recipe
-from headtohead.training.features import full_float32
-from headtohead.training.history import class_weights, evaluation_batch
+from headtohead.training.devices import full_float32, synchronise
 from headtohead.training.inputs import Part, TrainingData
 
 _WIDEST_COVARIANCE = 4096  # 64 MB a run; past it, NC1 is left undefined
@@ -22,7 +22,7 @@ _TIMED_CALLS = 5
 
 
 def _features(network: Network, part: Part, data: TrainingData, recipe: Recipe) -> Iterator[Tensor]:
-    for inputs in part.feed.in_order(evaluation_batch(data.shape, recipe.batch_size)):
+    for inputs in part.feed.in_order(data.evaluation_batch(recipe)):
         yield network.encoder(data.standardise(inputs).contiguous())
 
 
@@ -72,16 +72,6 @@ def head_arrays(network: Network, classes: int) -> dict[str, np.ndarray]:
     return {k: t.detach().cpu().numpy() for k, t in found.items() if isinstance(t, Tensor)}
 
 
-def validity(norms: np.ndarray, eps: float) -> dict[str, int]:
-    finite = norms[np.isfinite(norms)]
-    return {
-        "zero": int((finite == 0).sum()),
-        "below_eps": int(((finite > 0) & (finite < eps)).sum()),
-        "non_finite": len(norms) - len(finite),
-        "ordinary": int((finite >= eps).sum()),
-    }
-
-
 def cost(network: Network, data: TrainingData, recipe: Recipe) -> dict[str, float]:
     """Parameter counts, and the head's own time on one batch."""
     head = copy.deepcopy(network.head)
@@ -105,7 +95,6 @@ def _seconds(work: Callable[[], object], device: torch.device) -> float:
     for _ in range(_TIMED_CALLS + 1):
         start = time.perf_counter()
         work()
-        if device.type != "cpu":
-            torch.accelerator.synchronize(device)
+        synchronise(device)
         times.append(time.perf_counter() - start)
     return statistics.median(times[1:])

@@ -60,7 +60,7 @@ def _structure(spec: RunSpec) -> str:
 
 
 def _batches(spec: RunSpec) -> str:
-    if spec.recipe.head.own or spec.recipe.encoder.own:
+    if spec.recipe.own_code:
         return digest(plain(spec))  # alone, so that an error in it fails no other run
     recipe = plain(spec.recipe)
     return digest([spec.seed, spec.role, spec.data_fingerprint, *map(recipe.get, _DECIDES_BATCHES)])

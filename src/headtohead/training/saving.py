@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import safetensors.torch
 
+from headtohead.analysis.norms import validity
 from headtohead.data.examples import Examples
 from headtohead.models.heads import Head
 from headtohead.models.network import Network
@@ -94,7 +95,7 @@ def _evaluated_sets(inputs: Inputs, spec: RunSpec) -> Iterator[tuple[str, Exampl
 def _save_outputs(run: _Unsaved, inputs: Inputs, name: str, examples: Examples, part: Part) -> None:
     recipe = run.spec.recipe
     arrays = outputs.outputs(run.network, part, inputs.training, recipe)
-    run.validity[name] = outputs.validity(arrays["norms"], recipe.head.eps)
+    run.validity[name] = validity(arrays["norms"], recipe.head.eps)
     # Test logits that are not finite are left to the analysis, so that they can move no choice.
     if name == "val" and not np.isfinite(arrays["logits"]).all():
         run.history.diverged_at = run.history.diverged_at or recipe.epochs

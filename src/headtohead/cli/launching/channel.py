@@ -17,17 +17,12 @@ from headtohead.cli.launching.settings import Setup
 from headtohead.progress import Advance
 from headtohead.spec.parse import plain
 from headtohead.store import files
-from headtohead.store.launches import LaunchFolder, ProgressBoard
-from headtohead.store.studies import StudyFolder
+from headtohead.store.launches import LaunchFolder, ProgressBoard, log_file
 from headtohead.training.jobs import Job
 
 # Empty where all went well. Else "storage" with a message, or "error" and "traceback".
 Reply = dict[str, str]
 _SECONDS_TO_END = 10
-
-
-def log_file(root: Path) -> Path:
-    return StudyFolder(root).launcher_folder() / "launcher.log"
 
 
 class Host:
@@ -63,7 +58,7 @@ class Host:
             ProgressBoard(job.root).clear(job.stack.id)
         node = setup.node
         if "submitit_folder" in node:
-            node = node | {"submitit_folder": str(folder.path / "logs")}
+            node = node | {"submitit_folder": str(folder.logs)}
         task = {"root": str(folder.root), "launch": folder.name, "environment": setup.environment}
         task |= {"threads": setup.threads, "gpus": setup.gpus}  # type: ignore[dict-item]
         order = {"node": node, "count": len(jobs), "task": task}

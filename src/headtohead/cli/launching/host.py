@@ -23,9 +23,8 @@ from hydra.core.utils import JobReturn
 from hydra.types import HydraContext
 from omegaconf import open_dict
 
-from headtohead.cli.launching.literals import literal
 from headtohead.cli.launching.worker import Task
-from headtohead.cli.overrides import quoted
+from headtohead.cli.overrides import literal, quoted
 from headtohead.errors import RunError, StorageError
 from headtohead.store.launches import LaunchFolder
 

@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from headtohead.cli.launching.channel import Host, Meter, Reply, log_file
+from headtohead.cli.launching.channel import Host, Meter, Reply
 from headtohead.cli.launching.settings import Node, suited
 from headtohead.errors import RunError, StorageError
 from headtohead.progress import Advance, say
-from headtohead.store.launches import LaunchFolder
+from headtohead.store.launches import LaunchFolder, log_file
 from headtohead.training.jobs import Job
 
 _SECONDS_BETWEEN_LOOKS = 0.25

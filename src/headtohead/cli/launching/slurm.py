@@ -15,8 +15,9 @@ from headtohead.cli.launching.channel import Host, Meter, tail
 from headtohead.cli.launching.settings import Node, suited
 from headtohead.errors import RunError
 from headtohead.progress import Advance, say
+from headtohead.prose import counted
 from headtohead.store.launches import LaunchFolder, tickets
-from headtohead.store.runs import lock_at
+from headtohead.store.studies import StudyFolder
 from headtohead.training.jobs import Job
 
 _ENDED = {
@@ -88,6 +89,7 @@ class _Watch:
         self.hosts: list[Host] = []
         self.names: set[str] = set()
         self.submitted: dict[str, tuple[LaunchFolder, str]] = {}  # by stack: where, and as what
+        self.seen_live: set[str] = set()
         self.last_entry: dict[str, Entry] = {}
         self.missed_since: dict[str, float] = {}
 
@@ -112,7 +114,7 @@ class _Watch:
 
     def _look(self) -> None:
         # Held until a submission shows in the queue, or two commands could both make it.
-        with lock_at(self.root / "locks" / "submit"):
+        with StudyFolder(self.root).lock("submit"):
             entries = read_queue(self.root)  # before the folder: a job writes, and then ends
             self.waiting = [job for job in self.waiting if not job.settled]
             live = [entry for entry in entries if entry.state not in _ENDED]
@@ -122,30 +124,34 @@ class _Watch:
             new = []
             for job in self.waiting:
                 stack = job.stack
-                if stack.id not in self.submitted:
-                    new += [] if in_hand.intersection(stack.members) else [job]
-                    continue
-                if entry := latest.get((self.submitted[stack.id][1], stack.members[0])):
+                ours = self.submitted.get(stack.id)
+                if ours and (entry := latest.get((ours[1], stack.members[0]))):
                     self.last_entry[stack.id] = entry
                 if in_hand.intersection(stack.members):
+                    self.seen_live.add(stack.id)
                     self.missed_since.pop(stack.id, None)
-                else:
-                    self._miss(job)
+                elif ours:
+                    if self._stays_away(job):
+                        self._fail(job)
+                elif stack.id not in self.seen_live or self._stays_away(job):
+                    self.missed_since.pop(stack.id, None)
+                    new.append(job)
             for start in range(0, len(new), _LARGEST_ARRAY):
                 self._submit(new[start : start + _LARGEST_ARRAY])
 
-    def _miss(self, job: Job) -> None:
+    def _stays_away(self, job: Job) -> bool:
+        now = time.monotonic()
+        return now - self.missed_since.setdefault(job.stack.id, now) >= _SECONDS_OF_GRACE
+
+    def _fail(self, job: Job) -> None:
         """The job has left the queue and its runs are unfinished, whatever SLURM calls that."""
-        key, now = job.stack.id, time.monotonic()
-        entry = self.last_entry.get(key)
+        entry, (folder, _) = self.last_entry.get(job.stack.id), self.submitted[job.stack.id]
         state = entry.state if entry and entry.state in _ENDED else "unknown"
-        if now - self.missed_since.setdefault(key, now) >= _SECONDS_OF_GRACE:
-            logs = self.submitted[key][0].path / "logs"
-            name = f"job {entry.id}" if entry else "job"
-            job.record_failure(
-                f"Its SLURM {name} ended, in state {state}, without finishing it.",
-                tail(logs / f"{entry.id}_0_log.err") if entry else "",
-            )
+        name = f"job {entry.id}" if entry else "job"
+        job.record_failure(
+            f"Its SLURM {name} ended, in state {state}, without finishing it.",
+            tail(folder.logs / f"{entry.id}_0_log.err") if entry else "",
+        )
 
     def _submit(self, jobs: Sequence[Job]) -> None:
         folder, setup = LaunchFolder.new(self.root), suited(self.launcher.node, jobs)
@@ -164,4 +170,4 @@ class _Watch:
                     f"SLURM did not take the jobs. {reply.get('error', '')} See {host.log}"
                 )
         self.submitted |= {job.stack.id: (folder, name) for job in jobs}
-        say(f"Submitted {len(jobs)} job{'s' * (len(jobs) != 1)} to SLURM as {name}.")
+        say(f"Submitted {counted(len(jobs), 'job')} to SLURM as {name}.")

@@ -16,7 +16,7 @@ from headtohead.spec.data import DataSpec
 from headtohead.spec.parse import parse
 from headtohead.spec.run import RunSpec, Runtime
 from headtohead.store.launches import LaunchFolder, ProgressBoard
-from headtohead.store.runs import lock_at
+from headtohead.store.studies import StudyFolder
 
 _SECONDS_BETWEEN_POSTS = 1.0
 _seats: list[tuple[int, FileLock]] = []  # this process's, held for as long as it lives
@@ -63,7 +63,7 @@ def take_seat(root: Path) -> int:
         if _seats:
             break
         with suppress(Timeout):
-            lock = lock_at(root / "locks" / f"worker-{number}")
+            lock = StudyFolder(root).lock(f"worker-{number}")
             lock.acquire(blocking=False)
             _seats.append((number, lock))
     return _seats[0][0]

@@ -29,7 +29,7 @@ def norms(findings: Findings) -> Chart | None:
     few = min(sum(counts["wrong"]) for counts in histograms.values()) < _FEW_ERRORS
     merge = 2 if few else 1
     for arm, counts in histograms.items():
-        log = bool(counts.get("log") or findings.arms[arm]["norms"].get("log"))
+        log = bool(counts.get("log"))
         series = [
             histogram("area", counts, "right", arm, merge),
             histogram("outline", counts, "wrong", arm, merge),

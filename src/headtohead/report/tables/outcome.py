@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-from headtohead.analysis.phrases import counted
+from headtohead.prose import counted
 from headtohead.report import digits
 from headtohead.report.findings import Findings, Record, comparisons_by_arm, verdict_word
 from headtohead.report.tables.model import (

@@ -1,0 +1,24 @@
+"""Counts and lists as they read in a message."""
+
+from collections.abc import Collection, Iterable, Sequence
+from itertools import islice
+
+
+def counted(count: int, noun: str) -> str:
+    plural = "" if count == 1 else "es" if noun.endswith("s") else "s"
+    return f"{count:,} {noun}{plural}"
+
+
+def listed(names: Sequence[str]) -> str:
+    return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} and {names[-1]}"
+
+
+def listing(items: Collection[object], shown: int = 5) -> str:
+    """The first few of `items`, and a count of the rest."""
+    rest = f" and {len(items) - shown:,} more" if len(items) > shown else ""
+    texts = map(str, islice(items, shown))
+    return ", ".join(text if text.isprintable() else repr(text) for text in texts) + rest
+
+
+def quoted(names: Iterable[object], shown: int = 10) -> str:
+    return listing([repr(str(name)) for name in names], shown)

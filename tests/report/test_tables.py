@@ -107,6 +107,19 @@ def test_methods_say_what_ran():
     assert "Bonferroni correction for 2 comparisons" in text
 
 
+def test_methods_give_a_fixed_recipe_in_full():
+    results = study()
+    recipe = {"schedule": "step", "milestones": [0.8, 0.9], "gamma": 0.01, "lr": 0.1}
+    results["protocol"]["shared"] |= {f"optim.{key}": value for key, value in recipe.items()}
+    results["protocol"]["shared"]["optim.weight_decay"] = 2e-4
+    assert "learning rate 0.1" not in methods(Findings(results))  # a search overrides it
+    for arm in results["arms"].values():
+        arm |= {"trials": 0, "chosen": {"lr": 0.1, "weight_decay": 2e-4}}
+    text = methods(Findings(results))
+    assert "learning rate 0.1, weight decay 0.0002" in text
+    assert "schedule (times 0.01 at 80% and 90% of the run)" in text
+
+
 def test_methods_name_an_arms_own_training():
     results = study()
     results["arms"]["cosine_learned"]["differences"]["sampling"] = "class_balanced"

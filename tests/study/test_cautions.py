@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from sklearn.datasets import load_digits
 
-from headtohead.study.cautions import few_trials, unstable_winner
-from tests.builders import compared
+from headtohead.study.cautions import arm_warnings, few_trials, unstable_winner
+from tests.builders import compared, prepared
 
 
 def run(accuracy, diverged_at=None):
@@ -22,6 +22,29 @@ def run(accuracy, diverged_at=None):
 def test_a_winner_that_fails_on_fresh_seeds_is_named(finals, examples, warned):
     found = list(unstable_winner("mine", run(0.96), finals, examples))
     assert ["96.0% in tuning, but 86.0%" in text for text in found] == [True] * warned
+
+
+JUMP_THEN_FLAT = np.interp(range(1, 201), [160, 161, 176], [0.32, 0.36, 0.39])
+RISING = np.linspace(0.1, 0.5, 200)
+
+
+@pytest.mark.parametrize(
+    ("settings", "accuracy", "rise"),
+    [
+        ("optim.schedule=step", JUMP_THEN_FLAT, None),
+        ("optim.schedule=step optim.milestones=[0.8]", JUMP_THEN_FLAT, None),
+        ("optim.schedule=step", RISING, "2.0 points in the last 10 of 200"),
+        ("optim.schedule=step optim.milestones=[0.3]", RISING, "8.0 points in the last 40 of 200"),
+        ("optim.schedule=step optim.milestones=[]", RISING, "8.0 points in the last 40 of 200"),
+        ("optim.schedule=cosine", JUMP_THEN_FLAT, "7.0 points in the last 40 of 200"),
+    ],
+)
+def test_the_jump_after_a_rate_cut_is_not_still_improving(settings, accuracy, rise):
+    arm = prepared(*settings.split(), "epochs=200").plan.study.arms[0]
+    record = {"curves": {"val_accuracy": accuracy}, "diverged_at": None, "scale": None}
+    found = list(arm_warnings(arm, {}, [record], classes=10))
+    assert len(found) == bool(rise)
+    assert all(rise in text for text in found)
 
 
 def test_few_trials_matter_only_where_an_arm_won():

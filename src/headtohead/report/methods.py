@@ -62,21 +62,42 @@ def _encoder(findings: Findings) -> str:
     return f"The encoder ({name}, {state}) gave {features}{centred}."
 
 
+def _fixed_setting(findings: Findings, name: str) -> str:
+    """An optimiser's setting, where every arm was given it and ran with it."""
+    value = findings.shared.get(f"optim.{name}")
+    used = {(arm.get("chosen") or {}).get(name) for arm in findings.arms.values()}
+    return f"{setting_label(name).lower()} {value:g}" if value and used == {value} else ""
+
+
+def _schedule(findings: Findings) -> str:
+    shared = findings.shared
+    if not (schedule := shared.get("optim.schedule")):
+        return ""
+    text = f"a {schedule} learning-rate schedule"
+    gamma, milestones = shared.get("optim.gamma"), shared.get("optim.milestones")
+    if schedule == "step" and gamma and milestones:
+        shares = listed([f"{100 * share:g}%" for share in milestones])
+        text += f" (times {gamma:g} at {shares} of the run)"
+    return text
+
+
 def _training(findings: Findings) -> str:
     shared, protocol = findings.shared, findings.protocol
     if not protocol.get("epochs"):
         return ""
     text = f"Each run trained for {counted(protocol['epochs'], 'epoch')}"
     text += f" ({counted(protocol['steps'], 'step')})" if protocol.get("steps") else ""
-    optimiser, schedule = shared.get("optim.name"), shared.get("optim.schedule")
+    optimiser = shared.get("optim.name")
     momentum = shared.get("optim.momentum") if optimiser == "sgd" else None
     warmup, smoothing = shared.get("optim.warmup_epochs"), shared.get("loss.label_smoothing")
     augment = shared.get("augment")
     details = [
         optimiser and _OPTIMISERS.get(optimiser, optimiser),
+        _fixed_setting(findings, "lr"),
+        _fixed_setting(findings, "weight_decay"),
         momentum and f"momentum {momentum:g}",
         shared.get("batch_size") and f"batches of {shared['batch_size']}",
-        schedule and f"a {schedule} learning-rate schedule",
+        _schedule(findings),
         warmup and f"{warmup:g} warm-up epoch{'' if warmup == 1 else 's'}",
         augment and augment != "none" and _AUGMENTATIONS.get(augment, augment),
         shared.get("sampling") == "class_balanced" and "class-balanced sampling",

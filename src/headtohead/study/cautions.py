@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from headtohead.prose import counted
+from headtohead.spec.run import OptimSpec
 from headtohead.spec.study import ArmSpec, Range
 from headtohead.version import __version__
 
 Records = Sequence[Mapping[str, Any]]
 _EDGE = 0.1
-_STILL_GAINING = 0.005  # in validation accuracy, over the last fifth of a run
+_STILL_GAINING = 0.005  # in validation accuracy, over the end of a run
 _NEAR_BOUND = 1.05
 _LEAST_FALL = 0.03  # in validation accuracy, from the winning trial to the final seeds
 _ENOUGH_TRIALS = 8
@@ -47,12 +48,19 @@ def _edges(arm: ArmSpec, chosen: Mapping[str, float]) -> Iterator[str]:
             )
 
 
+def _closing_epochs(optim: OptimSpec, epochs: int) -> int:
+    """The last fifth, less the jump that follows a cut in the rate: any run makes that one."""
+    cuts = optim.milestones if optim.schedule == "step" else ()
+    since_last_cut = epochs - round(max(cuts, default=0) * epochs)
+    return max(1, min(epochs // 5, since_last_cut // 2))
+
+
 def _still_improving(arm: ArmSpec, records: Records) -> Iterator[str]:
     accuracy = np.mean([record["curves"]["val_accuracy"] for record in records], axis=0)
     if len(accuracy) == 1:
         yield f"{arm.name}: one epoch cannot show whether training had levelled off."
         return
-    recent = max(1, len(accuracy) // 5)
+    recent = _closing_epochs(arm.recipe.optim, len(accuracy))
     gain = accuracy[-1] - accuracy[:-recent].max()
     if gain > _STILL_GAINING:
         yield (

@@ -2,8 +2,8 @@
 # Temperature scaling on an overfitted network (Guo et al. 2017): an MLP that learns 2,000
 # Fashion-MNIST images by heart, with no weight decay.
 #
-# Command:  headtohead train experiment=overfitted out=outputs/overfitted
-#           headtohead report outputs/overfitted
+# Command:  headtohead train experiment=overfitted out=outputs/findings/overfitted
+#           headtohead report outputs/findings/overfitted
 # Cost:     Half a minute on one core
 # Expected: In tables/calibration, ECE falls from about 13% to about 1%. Accuracy is 82%
 defaults:

@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: compare test lint bench gpu-check cluster-check
+.PHONY: compare test lint bench gpu-check cluster-check lowest-check
 
 compare: .venv/installed-base
 	@$(BIN)/headtohead compare $(ARGS)
@@ -27,6 +27,16 @@ gpu-check: .venv/installed-dev
 cluster-check: .venv/installed-dev .venv/installed-ray
 	scripts/slurm_local.sh start
 	$(BIN)/pytest -m cluster; status=$$?; scripts/slurm_local.sh stop; exit $$status
+
+# The tests that run a study, a report, an export and a search. ARGS=tests runs them all.
+lowest-check: .venv-lowest/installed
+	.venv-lowest/bin/pytest --numprocesses=auto --maxprocesses=4 $(or $(ARGS),tests/test_whole_job.py)
+
+.venv-lowest/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv-lowest
+	$(PYTHON) scripts/lowest_versions.py > .venv-lowest/pins.txt
+	.venv-lowest/bin/pip install --quiet --constraint .venv-lowest/pins.txt --editable ".[dev,ray]"
+	@touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -19,7 +19,7 @@ _HOMES = {
     "compare": "cli.api",
     "audit": "auditing.api",
     "load": "serving.model",
-    "Result": "report.result",
+    "Result": "study.result",
     "InputError": "errors",
 }
 __all__ = list(_HOMES)

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from rich import progress
 from rich.console import Console
 
+from headtohead.console import tolerant
+
 Advance = Callable[[float], None]
 _SECONDS_BETWEEN_LINES = 15.0
 
@@ -15,7 +17,7 @@ _SECONDS_BETWEEN_LINES = 15.0
 def say(text: str) -> None:
     """Print a line about the work. Control characters in users' text are shown, not obeyed."""
     shown = "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
-    print(shown, file=sys.stderr, flush=True)
+    print(shown, file=tolerant(sys.stderr))
 
 
 def duration(seconds: float) -> str:

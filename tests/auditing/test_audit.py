@@ -255,8 +255,8 @@ def test_bad_files_are_refused(tmp_path):
 def test_other_results_are_never_overwritten(tmp_path):
     (tmp_path / "results.json").write_text('{"kind": "study"}')
     for out, words in (
-        (tmp_path, "would be lost"),
-        (tmp_path / "results.json" / "x", "no writable"),
+        (tmp_path, "would be overwritten"),
+        (tmp_path / "results.json" / "x", "is a file"),
     ):
         with pytest.raises(InputError, match=words):
             audit(model(), out=out)
@@ -313,6 +313,7 @@ def test_files_become_a_report_without_torch(tmp_path):
     )
     assert said(results, "Ignored the arrays 'epoch'")
     assert {path.name for path in (tmp_path / "out").iterdir()} == {
+        ".headtohead.json",
         "report.html",
         "results.json",
         "figures",

@@ -1,5 +1,8 @@
 import importlib
+import os
+import subprocess
 import sys
+import time
 
 import pytest
 
@@ -43,3 +46,16 @@ def test_a_module_that_raises_is_one_message(file):
     file.write_text("undefined")
     with pytest.raises(InputError, match="'undefined' is not defined"):
         with_source_hash(CODE)
+
+
+@pytest.mark.parametrize("user_imports", [False, True])
+def test_a_module_saved_just_before_the_start_is_executed_once(file, user_imports):
+    file.write_text("print('executed')\n" + SOURCE.format(1))
+    os.utime(file, (time.time() - 0.1,) * 2)  # the kernel counts a process's start in 10 ms
+    code = (
+        f"import {'edited_parts' if user_imports else 'os'}\n"
+        "from headtohead.models.own import OwnCode, instantiate, with_source_hash\n"
+        "instantiate(with_source_hash(with_source_hash(OwnCode('edited_parts.head'))), 4, 3)"
+    )
+    done = subprocess.run([sys.executable, "-c", code], cwd=file.parent, capture_output=True)
+    assert done.stdout.split() == [b"executed"], done.stderr

@@ -8,10 +8,12 @@ import pytest
 from rich.console import Console
 
 from headtohead.analysis.results import analyse
+from headtohead.report.findings import Metric
 from headtohead.report.overview import Overview
 from headtohead.report.tables import TABLES
+from headtohead.report.tables.model import stat_cells
 from headtohead.report.terminal import print_overview, print_summary
-from headtohead.report.write import write_overview, write_report
+from headtohead.report.write import report_names, write_overview, write_report
 from tests.analysis.builders import evidence_of
 from tests.report.builders import AWKWARD, changed_after_test, everything, read_csv, study, swept
 
@@ -60,12 +62,13 @@ def test_a_saved_results_file_gives_the_same_bytes_again(tmp_path):
 
 def test_only_our_own_stale_files_are_removed(tmp_path):
     write_report(everything(), tmp_path, figures=False)
-    for name in ("figures/plane-1col.pdf", "figures/mine.pdf", "tables/mine.tex"):
+    mine = {"figures/plane-1col.pdf", "figures/mine.pdf", "tables/mine.tex", "tables/shift.md"}
+    for name in mine:
         (tmp_path / name).write_text("")
     write_report(study(), tmp_path, figures=False)
     left = contents(tmp_path)
-    assert {"figures/mine.pdf", "tables/mine.tex", "figures/difference.csv"} <= left.keys()
-    assert not {"figures/plane-1col.pdf", "figures/plane.csv", "tables/shift.tex"} & left.keys()
+    assert {*mine, "figures/difference.csv"} <= left.keys()
+    assert not {"figures/plane.csv", "tables/shift.tex"} & left.keys()
 
 
 def test_sections_with_no_data_are_left_out(tmp_path):
@@ -154,3 +157,13 @@ def test_an_overview_keeps_metrics_apart_and_reports_what_was_planned(tmp_path):
     assert overview.comparisons[0] == {"study": "a", **studies["a"]["planned"]["comparisons"][0]}
     assert "only the planned result" in overview.cautions[0]
     assert len(overview.table().rows) == 5
+
+
+def test_the_list_of_names_holds_all_that_a_report_writes(full_report):
+    assert contents(full_report).keys() - {".headtohead.json"} <= set(report_names())
+
+
+def test_a_small_spread_keeps_its_digits_beside_large_ones():
+    stats = [{"mean": m, "std": s} for m, s in ((0.76, 0.15), (412.0, 61.0), (380.0, 75.0))]
+    cells = stat_cells(Metric("nc1", "NC1"), stats)
+    assert [cell.text for cell in cells] == ["0.76 ± 0.15", "412 ± 61", "380 ± 75"]

@@ -1,3 +1,4 @@
+import hashlib
 import json
 import shutil
 import sys
@@ -146,9 +147,18 @@ def test_only_an_export_is_overwritten(vector_study, vector_model, tmp_path):
     old = shutil.copytree(vector_model, tmp_path / "old")
     (old / "notes.txt").write_text("mine")
     (old / "model.onnx").write_text("of the earlier model")
+    card = read_json(old / "model.json")
+    card["files"]["model.onnx"] = hashlib.sha256(b"of the earlier model").hexdigest()
+    (old / "model.json").write_text(json.dumps(card))
     export(study, old, "--arm", "linear")
     assert {p.name for p in old.iterdir()} == {"model.json", "model.safetensors", "notes.txt"}
     assert read_json(old / "model.json")["origin"]["arm"] == "linear"
+
+    (old / "model.onnx").write_text("quantised by its user")
+    assert run("export", study, "--out", old, "--arm", "tau_norm", "--onnx") == 2
+    assert read_json(old / "model.json")["origin"]["arm"] == "linear"
+    export(study, old, "--arm", "tau_norm")
+    assert (old / "model.onnx").read_text() == "quantised by its user"
 
 
 def test_a_wrong_arm_and_damaged_or_deleted_weights_are_named(vector_study, tmp_path, capsys):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,7 +11,8 @@ from headtohead.analysis.estimate import UNDEFINED, Estimate, Estimates
 
 KNOWN_ACCEPTED = 0.95
 SCORES = {
-    "probability": "top probability",
+    "confidence": "calibrated confidence",  # what an exported model gives
+    "probability": "raw top probability",
     "logit": "top logit",
     "energy": "energy",
     "cosine": "top cosine",
@@ -42,11 +44,14 @@ def auroc(scores: np.ndarray, positive: np.ndarray) -> Estimate:
     return Estimate(value, influence, floor=0.5 / len(high) ** 2 + 0.5 / len(low) ** 2)
 
 
-def logit_scores(answers: Answers) -> dict[str, np.ndarray]:
+def logit_scores(answers: Answers, temperature: float | None) -> dict[str, np.ndarray]:
     """Higher means more familiar, so the energy is the log-sum-exp, without its minus sign."""
     confidence = answers.softmax.confidence
     top = answers.logits.max(axis=1).astype(np.float64)
-    return {"probability": confidence, "logit": top, "energy": top - np.log(confidence)}
+    scores = {"probability": confidence, "logit": top, "energy": top - np.log(confidence)}
+    if temperature is not None:
+        scores["confidence"] = replace(answers, temperature=temperature).softmax.confidence
+    return scores
 
 
 def detect_unseen(known: Mapping[str, np.ndarray], unseen: Mapping[str, np.ndarray]) -> Estimates:

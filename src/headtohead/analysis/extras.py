@@ -35,10 +35,14 @@ def episodes(outputs: Outputs, eps: float) -> Estimates:
 
 
 def familiarity(
-    answers: Answers, norms: np.ndarray | None, top_cosine: np.ndarray | None, eps: float
+    answers: Answers,
+    temperature: float | None,
+    norms: np.ndarray | None,
+    top_cosine: np.ndarray | None,
+    eps: float,
 ) -> dict[str, np.ndarray]:
     """Every score by which this model could tell known classes from unseen ones."""
-    scores = logit_scores(answers)
+    scores = logit_scores(answers, temperature)
     if top_cosine is not None:
         scores["cosine"] = top_cosine
     if norms is not None and common_norm(norms, eps) is None:
@@ -50,6 +54,7 @@ def unseen(
     outputs: Outputs,
     known: Mapping[str, np.ndarray],
     known_groups: np.ndarray | None,
+    temperature: float | None,
     weights: np.ndarray | None,
     eps: float,
 ) -> Estimates:
@@ -59,7 +64,7 @@ def unseen(
     if outputs.features is not None and weights is not None:
         top_cosine = example_angles(outputs.features, any_class, weights, eps).top_cosine
     scores = familiarity(
-        Answers(outputs.logits, any_class), feature_norms(outputs), top_cosine, eps
+        Answers(outputs.logits, any_class), temperature, feature_norms(outputs), top_cosine, eps
     )
     sets = (known_groups, len(known["logit"])), (group_codes(outputs.groups), len(any_class))
     return in_groups(detect_unseen(known, scores), _end_to_end(*sets))

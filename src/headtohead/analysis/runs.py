@@ -49,6 +49,10 @@ class Run:
     def diverged(self) -> bool:
         return self.labels is None
 
+    @property
+    def temperature(self) -> float | None:
+        return self.estimates.get("temperature", UNDEFINED).value
+
 
 class Measurer:
     """Measures the runs of one study, and remembers what they share."""
@@ -91,7 +95,8 @@ class Measurer:
         pairs = DECIDING_PAIRS if self.metric.needs_features else PAIRS
         quality, run.features_digest = self._quality("the test set", test, arm.eps, pairs)
         run.estimates = in_groups(run.estimates, run.groups) | quality
-        self._extras(run, arm, record, extras.familiarity(raw, run.norms, top_cosine, arm.eps))
+        known = extras.familiarity(raw, run.temperature, run.norms, top_cosine, arm.eps)
+        self._extras(run, arm, record, known)
         return run
 
     def _start(self, record: SeedRecord) -> Run:
@@ -233,12 +238,14 @@ class Measurer:
                 self.notes[f"A run of {arm.name} has non-finite logits on {info.name}."] = None
                 continue
             if info.kind == "unseen":
-                found = extras.unseen(outputs, known, run.groups, record.weights, arm.eps)
+                found = extras.unseen(
+                    outputs, known, run.groups, run.temperature, record.weights, arm.eps
+                )
                 found |= self._quality(info.name, outputs, arm.eps, PAIRS)[0]
             elif info.kind == "episodes":
                 found = extras.episodes(outputs, arm.eps)
             else:
-                found = extras.shifted(outputs, run.estimates.get("temperature", UNDEFINED).value)
+                found = extras.shifted(outputs, run.temperature)
             run.extras[info.name] = found
 
 

@@ -12,11 +12,12 @@ from headtohead.analysis.verdict import tolerance_of
 from headtohead.auditing.evidence import gather
 from headtohead.auditing.sources import Source, name_arms
 from headtohead.errors import InputError
-from headtohead.report.result import Result
 from headtohead.report.style import check_style
 from headtohead.report.write import write_report
-from headtohead.store import files
-from headtohead.store.reports import RESULTS
+from headtohead.store.destination import check_folder
+from headtohead.store.reports import saved_kind
+from headtohead.store.studies import StudyFolder
+from headtohead.study.result import Result
 from headtohead.version import __version__
 
 
@@ -57,31 +58,18 @@ def audit(
         "failures": [],
     }
     if folder is not None:
-        write_report(results, folder)
+        inputs = [each.path for sources in arms.values() for each in sources if each.path]
+        write_report(results, folder, inputs=inputs)
     return Result(results, folder)
 
 
 def _checked_folder(out: str | os.PathLike[str]) -> Path:
     check_style()
     folder = Path(os.path.expanduser(out))  # noqa: PTH111 (Path.expanduser raises on ~nobody)
-    nearest = next(each for each in (folder, *folder.absolute().parents) if os.path.lexists(each))
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise InputError(
-            f"Cannot write to {folder}: {nearest} is no writable folder. Name another."
-        )
-    if (folder / RESULTS).exists() and not _is_audit(folder / RESULTS):
-        raise InputError(
-            f"{folder} holds a results.json that no audit wrote, and it would be lost. "
-            "Name another folder."
-        )
+    check_folder(folder)
+    if saved_kind(folder) not in (None, "audit") or StudyFolder(folder).exists():
+        raise InputError(f"{folder} holds the results of a study. Name another folder.")
     return folder
-
-
-def _is_audit(path: Path) -> bool:
-    try:
-        return files.read_json(path)["kind"] == "audit"
-    except (OSError, ValueError, KeyError, TypeError):
-        return False
 
 
 def _command(arms: Mapping[str, Sequence[Source]], metric: Metric, tolerance: float) -> str | None:

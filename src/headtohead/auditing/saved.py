@@ -6,8 +6,9 @@ import numpy as np
 
 from headtohead.analysis.records import Outputs
 from headtohead.analysis.vectors import all_finite, row_blocks
+from headtohead.auditing.arrays import BY_EXAMPLE, PREFIXES, Arrays
 from headtohead.auditing.labels import label_columns
-from headtohead.auditing.sources import BY_EXAMPLE, PREFIXES, Arrays, Source
+from headtohead.auditing.sources import Source
 from headtohead.data.npz import as_text
 from headtohead.data.problems import Problems
 from headtohead.data.rows import from_one_hot

@@ -2,35 +2,23 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from headtohead.data.npz import array_shapes, read_npz
-from headtohead.data.problems import existing
+from headtohead.auditing.arrays import ARRAYS, BY_EXAMPLE, PREFIXES, Arrays
+from headtohead.data.archives import doubtful_arrays
+from headtohead.data.npz import array_shapes, as_text, read_npz
+from headtohead.data.problems import Problems, existing
+from headtohead.data.roles import MAY_BE_PREDICTED, find, plain_name
 from headtohead.errors import InputError, unknown
-from headtohead.prose import quoted
+from headtohead.prose import listed, quoted
+from headtohead.study.outputs import RunOutputs, arms_that_adjust
 
-PREFIXES = {"test": "", "val": "val_", "shifted": "shifted_", "unseen": "unseen_"}
-BY_EXAMPLE = ("logits", "probabilities", "labels", "features", "ids", "groups")
-ARRAYS = (
-    *(prefix + name for prefix in PREFIXES.values() for name in BY_EXAMPLE),
-    *("weights", "classes", "train_counts"),
-)
 DEFAULT_ARM = "model"
 _SAVE = "np.savez(path, logits=logits, labels=labels)"
-
-
-@dataclass
-class Arrays:
-    """One model's arrays, not yet checked."""
-
-    values: dict[str, np.ndarray]
-    rows: dict[str, np.ndarray] = field(default_factory=dict)  # a table's row numbers, by set
-    notes: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -81,7 +69,7 @@ def _is_one_model(models: Mapping[Any, Any]) -> bool:
 
 
 def _is_source(value: Any) -> bool:
-    return isinstance(value, str | os.PathLike | Mapping)
+    return isinstance(value, str | os.PathLike | Mapping | RunOutputs)
 
 
 def _seeds(given: Any) -> list[Any]:
@@ -104,6 +92,8 @@ def _arm_name(seeds: list[Any]) -> str:
 def _source(arm: str, index: int, given: Any, shared: Mapping[str, Any]) -> Source:
     if isinstance(given, str | os.PathLike):
         return Source(os.fspath(given), existing(given), shared)
+    if isinstance(given, RunOutputs):
+        given = given.arrays()
     arrays = given if isinstance(given, Mapping) else {"logits": given}
     _check_names(arrays)
     return Source(f"seed {index} of {arm}", None, {**shared, **arrays})
@@ -144,21 +134,50 @@ def _read_file(path: Path) -> Arrays:
         raise InputError(f"{path} is a folder. Name the files in it, one a seed: {path}/*.npz.")
     from headtohead.auditing.table_files import read_predictions  # imports pyarrow
 
-    return Arrays(*read_predictions(path))
+    return read_predictions(path)
 
 
 def _read_archive(path: Path) -> Arrays:
-    stored = list(array_shapes(path))
-    names = {name: name.lower().removeprefix("test_") for name in stored}
-    names = {name: plain for name, plain in names.items() if plain in ARRAYS}
-    if not {"logits", "probabilities"} & set(names.values()):
+    shapes = array_shapes(path)
+    names = _find_arrays(list(shapes), path)
+    stored = read_npz(path, only=names.values())
+    found = Arrays({name: stored[spelled] for name, spelled in names.items()})
+    splits = found.values.pop("split", None)
+    if unused := {name: shape for name, shape in shapes.items() if name not in names.values()}:
+        found.notes.append(f"Ignored the arrays {quoted(unused)}.")
+        labels = found.values.get("labels", np.empty(0))
+        labels = labels.argmax(1) if labels.ndim == 2 else labels.ravel()
+        per_example = {name: shape for name, shape in unused.items() if shape[:1] == labels.shape}
+        found.warn_of_unused(
+            doubtful_arrays(path, per_example, labels), "array", splits is not None
+        )
+    if splits is not None:
+        found.divide(as_text(splits), np.arange(splits.size), Problems(path))
+    if arms := arms_that_adjust(path):
+        found.warnings.append(
+            f"{path} holds logits from before the adjustment of {listed(arms)}, so they do not "
+            "give the scores that the study reports for it. Result.outputs gives the adjusted ones."
+        )
+    return found
+
+
+def _find_arrays(stored: list[str], path: Path) -> dict[str, str]:
+    """How the file spells each array that it has."""
+    bare = {plain_name(name).removeprefix("test_"): name for name in stored}
+    if len(bare) < len(stored):
+        raise InputError(
+            f"{path} holds an array under two names, among {quoted(stored)}. Keep one."
+        )
+    names = {name: bare[name] for name in ARRAYS if name in bare}
+    for prefix in PREFIXES.values():
+        own = [name.removeprefix(prefix) for name in bare if name.startswith(prefix)]
+        others = {} if prefix else {"split": "split", "classes": "classes"}
+        for name, role in (BY_EXAMPLE | others).items():
+            if (found := find(role, own, MAY_BE_PREDICTED)) and found != "x":  # the model's input
+                names.setdefault(prefix + name, bare[prefix + found])
+    if not {"logits", "probabilities"} & names.keys():
         raise InputError(
             f"{path} has no array named logits or probabilities; it has "
             f"{quoted(stored) or 'none'}. Save it with {_SAVE}."
         )
-    if len(set(names.values())) < len(names):
-        raise InputError(f"{path} holds an array under two names, among {quoted(names)}. Keep one.")
-    found = Arrays({names[name]: array for name, array in read_npz(path, only=names).items()})
-    if ignored := [name for name in stored if name not in names]:
-        found.notes.append(f"Ignored the arrays {quoted(ignored)}.")
-    return found
+    return names

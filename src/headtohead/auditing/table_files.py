@@ -7,34 +7,27 @@ from pathlib import Path
 
 import numpy as np
 
-from headtohead.data.pool import TEST, TRAIN, VAL, Needs, natural_order, number_splits
+from headtohead.auditing.arrays import Arrays
+from headtohead.data.columns import doubtful_columns
+from headtohead.data.pool import TEST, VAL, natural_order
 from headtohead.data.problems import Problems
+from headtohead.data.roles import AMBIGUOUS, MAY_BE_PREDICTED, ROLES, find, plain_name
 from headtohead.data.table import Table
 from headtohead.data.tables import read_table
-from headtohead.data.text_tables import plain_name
 from headtohead.errors import InputError
-from headtohead.prose import counted, quoted
+from headtohead.prose import quoted
 
-_TEXT = {
-    "labels": ("label", "labels", "target", "true_label", "y_true"),
-    "ids": ("id", "ids", "path"),
-    "groups": ("group", "groups"),
-    "split": ("split",),
-}
 # Each names one column of lists, or starts the names of many columns. Longest first.
 _MATRICES = {
-    "logits": ("logits", "logit"),
-    "probabilities": ("probabilities", "probability", "probs", "proba", "prob", "p"),
-    "features": ("features", "feature", "feat", "embeddings", "embedding", "emb", "f"),
+    "logits": ROLES["logits"],
+    "probabilities": (*ROLES["probabilities"], "p"),
+    "features": (*(name for name in ROLES["features"] if name not in AMBIGUOUS), "f"),
 }
 
 
-def read_predictions(
-    path: Path,
-) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray], list[str], list[str]]:
-    """The arrays, each set's row numbers, notes and warnings."""
-    table = read_table(path, expected=_TEXT["labels"])
-    roles = {role: name for role, usual in _TEXT.items() if (name := table.find(*usual))}
+def read_predictions(path: Path) -> Arrays:
+    table = read_table(path, expected=set(ROLES["label"]) - {*AMBIGUOUS})
+    roles = _roles(table)
     scores = "logits" if _columns(table, "logits") else "probabilities"
     columns = {role: _columns(table, role) for role in (scores, "features")}
     if not columns[scores]:
@@ -50,13 +43,28 @@ def read_predictions(
                 list(found), np.float32 if role == "features" else np.float64
             )
     used = {*roles.values(), *(name for found in columns.values() for name in found)}
-    if ignored := [name for name in table.names if name not in used]:
-        table.notes.append(f"Ignored the columns {quoted(ignored)}.")
-    values, rows = _by_split(table, by_row)
+    arrays = Arrays(by_row, {"test": table.rows}, table.notes, table.warnings)
+    labels, splits = by_row.get("labels", table.rows), by_row.pop("split", table.part_splits)
+    if unused := [name for name in table.names if name not in used]:
+        arrays.notes.append(f"Ignored the columns {quoted(unused)}.")
+        arrays.warn_of_unused(doubtful_columns(table, unused, labels), "column", splits is not None)
+    if splits is not None:
+        splits = arrays.divide(splits, table.rows, Problems(path))
+        arrays.rows = {"test": table.rows[splits == TEST], "val": table.rows[splits == VAL]}
     names = list(columns[scores].values())
     if len(names) > 1 and names != [str(index) for index in range(len(names))]:
-        values["classes"] = _classes(columns[scores], set(by_row.get("labels", ())), path)
-    return values, rows, table.notes, table.warnings
+        arrays.values["classes"] = _classes(columns[scores], set(map(str, labels)), path)
+    return arrays
+
+
+def _roles(table: Table) -> dict[str, str]:
+    wanted = {"labels": "label", "ids": "id", "groups": "group", "split": "split"}
+    found = {name: find(role, table.names, MAY_BE_PREDICTED) for name, role in wanted.items()}
+    # As in training, a path stands in for an id; here only where it tells all rows apart.
+    if not found["ids"] and (name := find("path", table.names)):
+        paths = table.categories(name)
+        found["ids"] = name if paths is not None and len(set(paths)) == len(table) else None
+    return {role: name for role, name in found.items() if name}
 
 
 def _classes(columns: dict[str, str], labels: set[str], path: Path) -> np.ndarray:
@@ -96,21 +104,3 @@ def _columns(table: Table, role: str) -> dict[str, str]:
                 return dict(sorted(found.items(), key=lambda item: places[item[1]]))
             return found
     return {}
-
-
-def _by_split(
-    table: Table, by_row: dict[str, np.ndarray]
-) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-    if "split" not in by_row:
-        return by_row, {"test": table.rows}
-    problems = Problems(table.path)
-    splits = number_splits(by_row.pop("split"), table.rows, Needs(), problems)
-    if TEST not in splits:
-        problems.add("No row has the split test. Mark the rows to measure, or drop the column.")
-    problems.refuse()
-    if TRAIN in splits:
-        table.notes.append(f"Ignored {counted(int((splits == TRAIN).sum()), 'training row')}.")
-    values = {name: column[splits == TEST] for name, column in by_row.items()}
-    if VAL in splits:
-        values |= {f"val_{name}": column[splits == VAL] for name, column in by_row.items()}
-    return values, {"test": table.rows[splits == TEST], "val": table.rows[splits == VAL]}

@@ -2,15 +2,18 @@
 
 import json
 import os
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from headtohead.cli.compare import run_one
 from headtohead.cli.composer import composer
 from headtohead.cli.invocation import Invocation
+from headtohead.cli.overrides import quoted_list
 from headtohead.errors import InputError, RunError
-from headtohead.report.result import Result
+from headtohead.prose import counted
 from headtohead.spec.parse import flatten
+from headtohead.study.result import Result
 
 
 def compare(*, config_dir: str | os.PathLike[str] | None = None, **keys: Any) -> Result | None:
@@ -19,7 +22,7 @@ def compare(*, config_dir: str | os.PathLike[str] | None = None, **keys: Any) ->
     A dotted key is given as a dict, `encoder={"dim": 2}`, or as `**{"encoder.dim": 2}`. A dry run
     returns None. Raises `InputError` for bad input, and `RuntimeError` where a run failed.
     """
-    words = [f"{key}={_word(value)}" for key, value in flatten(keys).items()]
+    words = [f"{key}={_word(value, key)}" for key, value in flatten(keys).items()]
     with composer([os.fspath(config_dir)] if config_dir else []) as hydra:
         invocation = Invocation("compare", words, False, hydra)
         point, *others = invocation.points()
@@ -29,11 +32,15 @@ def compare(*, config_dir: str | os.PathLike[str] | None = None, **keys: Any) ->
     if finished is None:
         return None
     if failed := finished.results["failures"]:
-        raise RunError(f"{len(failed)} runs failed: {failed[0]['error']} See {finished.page}")
+        raise RunError(
+            f"{counted(len(failed), 'run')} failed: {failed[0]['error']} See {finished.page}"
+        )
     return Result(finished.results, finished.folder)
 
 
-def _word(value: Any) -> str:
+def _word(value: Any, key: str = "") -> str:
+    if key.startswith("dataset.") and isinstance(value, list | tuple):  # names of the user's own
+        return quoted_list(re.sub(r"^(['\"])(.*)\1$", r"\2", _word(name)) for name in value)
     if value is None or isinstance(value, bool):
         return json.dumps(value)
     if isinstance(value, list | tuple):

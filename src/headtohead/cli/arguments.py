@@ -131,7 +131,7 @@ def _add_arguments(each: dict[str, Any]) -> None:
     add("model", type=_path, metavar="MODEL")
     add("input", type=_path, metavar="INPUT", help="an image, a folder, a manifest or vectors")
     add("keys", nargs="*", metavar="dataset.key=value", help="how to read INPUT, if it is unclear")
-    add("--out", type=_path, required=True, metavar="FILE.csv")
+    add("--out", type=_path, required=True, metavar="FILE", help=".csv, .parquet or .jsonl")
     add(
         "--invalid",
         choices=("mark", "skip", "reject"),

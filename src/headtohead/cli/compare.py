@@ -13,9 +13,10 @@ from headtohead.cli.saved import overview, overview_folder
 from headtohead.errors import InputError, RunError, StorageError
 from headtohead.progress import say
 from headtohead.report.terminal import print_summary
-from headtohead.report.write import write_report
-from headtohead.store.studies import DEFAULT_PARENT, StudyFolder, check_no_file
-from headtohead.study.comparison import find_folder, print_plan, run_study
+from headtohead.report.write import check_report_folder, write_report
+from headtohead.store.destination import check_space
+from headtohead.store.studies import DEFAULT_PARENT, StudyFolder, check_apart
+from headtohead.study.comparison import disk_needed, find_folder, print_plan, run_study
 from headtohead.study.preparation import Prepared, prepare
 
 
@@ -47,18 +48,29 @@ def run_one(
     print_plan(prepared, folder)
     if point.request.dry_run:
         return None
+    check_space(folder.path, disk_needed(prepared, folder))
     results = run_study(prepared, folder, launcher)
-    page = write_report(results, folder.path, figures=point.request.figures)
+    with folder.lock("study"):  # two commands may finish at once
+        page = write_report(results, folder.path, figures=point.request.figures)
     return Finished(point.label or results["title"], folder.path, results, page)
 
 
 def _run_several(invocation: Invocation, points: Sequence[SweepPoint]) -> int:
     parent = Path(points[0].request.out or DEFAULT_PARENT)
-    check_no_file(parent)
     if StudyFolder(parent).exists():
         raise InputError(f"{parent} holds a single study. Give a sweep an out= of its own.")
-    for point in points[1:]:  # bad input in the last study is found before the first one trains
-        _planned(invocation, point, parent)
+    request = points[0].request
+    check_apart(parent, {path for point in points for path in point.request.dataset.paths})
+    # Bad input in the last study is found before the first one trains.
+    needed, folders = 0, []
+    for point in points:
+        prepared, folder = _planned(invocation, point, parent)
+        needed += disk_needed(prepared, folder)
+        folders.append(folder.path)
+    out = parent if request.out else overview_folder(folders)
+    check_report_folder(out, request.figures, overview=True)
+    if not request.dry_run:
+        check_space(parent, needed)
     finished, failed = [], 0
     for number, point in enumerate(points, 1):
         say(f"\nStudy {number} of {len(points)}: {point.label}")
@@ -71,8 +83,8 @@ def _run_several(invocation: Invocation, points: Sequence[SweepPoint]) -> int:
             failed += 1
     studies = [study for study in finished if study]
     if studies:
-        out = parent if points[0].request.out else overview_folder([s.folder for s in studies])
-        overview({study.label: study.results for study in studies}, out, points[0].request.figures)
+        out = parent if request.out else overview_folder([s.folder for s in studies])
+        overview({study.label: study.results for study in studies}, out, request.figures)
     return int(failed > 0 or any(study.results["failures"] for study in studies))
 
 
@@ -80,4 +92,7 @@ def _planned(
     invocation: Invocation, point: SweepPoint, parent: Path | None
 ) -> tuple[Prepared, StudyFolder]:
     prepared = prepare(point.request, is_remote(invocation))
-    return prepared, find_folder(prepared, parent)
+    folder = find_folder(prepared, parent)
+    check_apart(folder.path, point.request.dataset.paths)
+    check_report_folder(folder.path, point.request.figures)
+    return prepared, folder

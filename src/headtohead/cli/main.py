@@ -7,6 +7,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 
 from headtohead.cli.arguments import read_arguments
+from headtohead.console import tolerant_output
 from headtohead.errors import InputError, RunError, out_of_memory
 
 _INTERRUPTED = 130
@@ -18,6 +19,7 @@ _OUT_OF_MEMORY = (
 atexit.register(gc.freeze)  # or leaving takes a second, to search torch's objects for cycles
 
 
+@tolerant_output()
 def main(words: Sequence[str] | None = None) -> int:
     try:
         arguments = read_arguments(list(sys.argv[1:] if words is None else words))

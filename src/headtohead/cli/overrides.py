@@ -1,6 +1,8 @@
 """`key=value` words as a shell gives them, made into overrides that Hydra reads as meant."""
 
+import csv
 import itertools
+import math
 import re
 import shlex
 from collections.abc import Iterable, Sequence
@@ -13,9 +15,12 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 
 from headtohead.errors import InputError
+from headtohead.spec.limits import LIMITS, check_limit
 
 _PATHS = re.compile(r"data|out|(.*\.)?encoder\.weights|dataset\.(shifted|unseen|episodes)\..+")
 _TEXT = re.compile(r"dataset\.(\w+_column|group_pattern|separator|decimal|encoding)")
+_NAMES = re.compile(r"dataset\.(feature_columns|ignore_columns|held_out)")
+_POINTS = "The number of points in a sweep"
 _WORD = re.compile(r"(?P<prefix>~|\+{0,2})(?P<key>[\w./@-]+)(=(?P<value>.*))?", re.DOTALL)
 
 
@@ -56,13 +61,25 @@ def _value(key: str, value: str, sweeping: bool) -> str:
     try:
         swept = OverridesParser.create().parse_override(f"key={value}").is_sweep_override()
     except HydraException:
-        return quoted(value)
+        return quoted_list(names_in(value)) if _NAMES.fullmatch(key) else quoted(value)
     if swept and not sweeping:
         raise InputError(
             f"{key}={value} gives several values. Add -m to sweep over them, or write a list as "
             f"{key}=[{value}]."
         )
     return value
+
+
+def names_in(value: str) -> list[str]:
+    """The items of `[a (cm),'b, c']`, whose brackets and quotes are optional."""
+    items = value[1:-1] if value.startswith("[") and value.endswith("]") else value
+    quote = '"' if re.search('(^|,) *"', items) else "'"
+    cells = next(csv.reader([items], quotechar=quote, skipinitialspace=True))
+    return [cell.strip() for cell in cells if cell.strip()]
+
+
+def quoted_list(names: Iterable[str]) -> str:
+    return f"[{','.join(map(quoted, names))}]"
 
 
 def literal(value: Any) -> Any:
@@ -91,10 +108,11 @@ def expand(overrides: Sequence[Override], parser: OverridesParser) -> list[list[
         if not parsed.is_sweep_override():
             choices.append([override])
         elif parsed.is_discrete_sweep():
-            values = parsed.sweep_string_iterator()
+            values = itertools.islice(parsed.sweep_string_iterator(), LIMITS[_POINTS] + 1)
             choices.append([Override(override.prefix, override.key, value) for value in values])
         else:
             raise InputError(f"{override} needs a sweeper that samples: add hydra/sweeper=optuna.")
+    check_limit(_POINTS, math.prod(map(len, choices)), "Sweep over fewer values.")
     return [list(point) for point in itertools.product(*choices)]
 
 

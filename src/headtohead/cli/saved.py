@@ -7,9 +7,10 @@ from typing import Any
 from rich.console import Console
 
 from headtohead.errors import InputError
-from headtohead.store.files import digest
-from headtohead.store.reports import RESULTS
-from headtohead.store.studies import DEFAULT_PARENT, StudyFolder, check_no_file
+from headtohead.store import files
+from headtohead.store.destination import check_folder
+from headtohead.store.reports import FORMAT, RESULTS, saved_kind
+from headtohead.store.studies import DEFAULT_PARENT, StudyFolder, check_no_other_study
 
 Results = dict[str, Any]
 
@@ -37,28 +38,56 @@ def report(paths: Sequence[Path], out: Path | None) -> int:
     from headtohead.report.write import write_report
 
     folders = [folder for path in paths for folder in study_folders(path)]
-    check_no_file(out or Path())
-    reported = [folder.path.resolve() for folder in folders]
-    if out is not None and StudyFolder(out).exists() and reported != [out.resolve()]:
-        raise InputError(f"{out} holds another study. Choose another --out.")
-    studies = [(folder.path, results) for folder in folders for results in _results(folder)]
+    if out is not None:
+        check_folder(out)
+        check_no_other_study(out, [folder.path for folder in folders])
+    studies = _named([(f.path, results) for f in folders for results in _results(f)], paths)
     if len(studies) == 1:
-        folder, results = studies[0]
-        print_summary(results, write_report(results, out or folder), Console())
+        (results,) = studies.values()
+        print_summary(results, write_report(results, out or folders[0].path), Console())
     else:
-        titles = [results["title"] for _, results in studies]
-        named = {}
-        for title, (folder, results) in zip(titles, studies, strict=True):
-            apart = folder.name if len(folders) == len(studies) else results["data"]["fingerprint"]
-            name = title if titles.count(title) == 1 else f"{title} ({apart})"
-            named[name if name not in named else f"{title} ({folder})"] = results
-        sources = [folder for folder, _ in studies]
-        overview(named, out or (paths[0] if len(paths) == 1 else overview_folder(sources)))
-    return int(any(results.get("failures") for _, results in studies))
+        default = paths[0] if len(paths) == 1 else overview_folder([f.path for f in folders])
+        overview(studies, out or default)
+    return int(any(results.get("failures") for results in studies.values()))
+
+
+def _named(studies: Sequence[tuple[Path, Results]], paths: Sequence[Path]) -> dict[str, Results]:
+    """Studies keep the names and the order that an earlier overview gave them, as after `-m`."""
+    earlier = {name: each for path in paths for name, each in _overview_in(path).items()}
+    named, others = {}, list(studies)
+    for name, saved in earlier.items():
+        if same := next((each for each in others if _identity(each[1]) == _identity(saved)), None):
+            named[name] = same[1]
+            others.remove(same)
+    settings = [(results.get("protocol") or {}).get("shared") or {} for _, results in studies]
+    keys = dict.fromkeys(key for each in settings for key in each)
+    differing = [key for key in keys if len({repr(each.get(key)) for each in settings}) > 1]
+    titles = [results["title"] for _, results in studies]
+    for folder, results in others:
+        title, shared = results["title"], (results.get("protocol") or {}).get("shared") or {}
+        values = " ".join(f"{key}={shared[key]}" for key in differing if key in shared)
+        apart = (values, folder.name, results["data"]["fingerprint"], folder)
+        choices = [f"{title} ({each})" for each in apart if each]
+        choices = [title, *choices] if titles.count(title) == 1 else choices
+        named[next((name for name in choices if name not in named), choices[-1])] = results
+    return named
+
+
+def _identity(results: Results) -> object:
+    runs = {name: arm.get("runs") for name, arm in results["arms"].items()}
+    return results["title"], results["metric"], results["tolerance"], results.get("command"), runs
+
+
+def _overview_in(folder: Path) -> dict[str, Results]:
+    if saved_kind(folder) != "overview":
+        return {}
+    saved = files.read_json(folder / RESULTS)
+    files.check_format(saved["format"], FORMAT, folder / RESULTS)
+    return saved["studies"]
 
 
 def overview_folder(folders: Sequence[Path]) -> Path:
-    return DEFAULT_PARENT / f"overview-{digest([folder.name for folder in folders])[:8]}"
+    return DEFAULT_PARENT / f"overview-{files.digest([folder.name for folder in folders])[:8]}"
 
 
 def overview(studies: dict[str, Results], out: Path, figures: bool = True) -> None:
@@ -69,12 +98,13 @@ def overview(studies: dict[str, Results], out: Path, figures: bool = True) -> No
 
 
 def _results(folder: StudyFolder) -> list[Results]:
-    from headtohead.report.result import Result
     from headtohead.study.judge import study_results
+    from headtohead.study.result import Result
     from headtohead.study.sweep_results import sweep_results
 
-    if not folder.exists() and (folder.path / RESULTS).exists():
-        saved = Result.open(folder.path).results  # an audit's, which has no runs
-        if saved.get("kind") == "audit":
-            return [dict(saved)]
+    if not folder.exists():  # these have no runs, only their results
+        if saved_kind(folder.path) == "audit":
+            return [dict(Result.open(folder.path).results)]
+        if studies := _overview_in(folder.path):
+            return list(studies.values())
     return sweep_results(folder) if folder.read()["kind"] == "sweep" else [study_results(folder)]

@@ -3,19 +3,19 @@
 import shlex
 from argparse import Namespace
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from headtohead.cli.overrides import names_in
 from headtohead.errors import InputError
 from headtohead.progress import say, track
 from headtohead.prose import counted, quoted
 from headtohead.report.escaping import visible
 from headtohead.serving.inputs import as_source
 from headtohead.serving.model import apply_policy, classify, open_model
-from headtohead.serving.predictions import Predictions, write_csv
-from headtohead.store import files
+from headtohead.serving.prediction_files import PredictionFiles
+from headtohead.serving.predictions import Predictions
 from headtohead.training.devices import choose_device
 
 _LISTS = ("feature_columns", "ignore_columns")
@@ -42,9 +42,7 @@ def export(arguments: Namespace) -> int:
 
 
 def predict(arguments: Namespace) -> int:
-    _check_output("--out", arguments.out, ".csv", arguments.input)
-    if arguments.embeddings:
-        _check_output("--embeddings", arguments.embeddings, ".npz", arguments.input)
+    output = PredictionFiles(arguments.out, arguments.embeddings, arguments.input)
     keys, device = _reading_keys(arguments.keys), choose_device(arguments.device)
     card, module, cautions = open_model(arguments.model, arguments.config_dir)
     source = as_source(arguments.input, card, keys)
@@ -54,24 +52,10 @@ def predict(arguments: Namespace) -> int:
     with track("Predicting", len(source.ids)) as advance:
         found = classify(card, module.to(device), source, bool(arguments.embeddings), advance)
     predictions, cautions = apply_policy(found, arguments.invalid)
-    write_csv(arguments.out, predictions)
-    if predictions.embeddings is not None:
-        arrays = {"features": predictions.embeddings, "ids": predictions.ids}
-        labels = {} if predictions.labels is None else {"labels": predictions.labels}
-        files.write_arrays(arguments.embeddings, arrays | labels)
-    _warn(cautions)
+    _warn([*cautions, *output.write(predictions)])
     print(visible(f"Wrote {counted(len(predictions), 'row')} to {arguments.out}."))
     _print_accuracy(found, card.classes)
     return 0
-
-
-def _check_output(flag: str, path: Path, suffix: str, source: Path) -> None:
-    if path.suffix.lower() != suffix or path.is_dir():
-        raise InputError(f"{flag} must name a {suffix} file, not {path}.")
-    if any(parent.is_file() for parent in path.parents):
-        raise InputError(f"{flag} {path} lies inside a file. Choose another place.")
-    if path.exists() and source.exists() and path.samefile(source):
-        raise InputError(f"{flag} {path} would overwrite the input. Choose another name.")
 
 
 def _reading_keys(words: Sequence[str]) -> dict[str, Any]:
@@ -85,7 +69,7 @@ def _reading_keys(words: Sequence[str]) -> dict[str, Any]:
             )
         key = key.removeprefix("dataset.")
         if key in _LISTS:
-            keys[key] = [name.strip(" '\"") for name in value.strip("[]").split(",") if name]
+            keys[key] = names_in(value)
         else:
             whole = key == "class_depth" and value.isdecimal()
             keys[key] = int(value) if whole else value.strip("'\"")
@@ -104,6 +88,7 @@ def _print_accuracy(predictions: Predictions, classes: Sequence[str]) -> None:
     known = np.isin(labels, classes)
     if known.any():
         right = int((predictions.prediction[known] == labels[known]).sum())
-        print(f"Right: {right:,} of {known.sum():,} labelled inputs ({right / known.sum():.1%}).")
+        inputs = counted(known.sum(), "labelled input")
+        print(f"Right: {right:,} of {inputs} ({right / known.sum():.1%}).")
     if others := sorted(set(labels[~known].tolist()) - {""}):
         print(visible(f"Not counted, being no classes of this model: {quoted(others, 5)}."))

@@ -20,6 +20,8 @@ from headtohead.cli.launchers import is_remote, launcher_for
 from headtohead.cli.overrides import Override, as_typed, literal, read_words
 from headtohead.errors import InputError, RunError
 from headtohead.progress import say
+from headtohead.prose import counted
+from headtohead.spec.limits import check_limit
 from headtohead.spec.parse import require
 from headtohead.store import files
 from headtohead.store.studies import StudyFolder
@@ -99,6 +101,7 @@ class Sampler:
                 raise InputError(f"{key} cannot be searched: all trials share it. Give one value.")
         for key in ("n_trials", "n_jobs"):
             require(settings[key] >= 1, f"hydra.sweeper.{key}", settings[key], "at least 1")
+        check_limit("hydra.sweeper.n_trials", settings.n_trials)
         if any(override.key == "hydra.sweeper.direction" for override in self.fixed):
             rule = f"{self._direction}, for metric={self.request.study.metric}"
             given = settings.direction
@@ -158,7 +161,8 @@ class _Trials:
         if not points:
             raise InputError(next(one.error for one in asked if isinstance(one, Outcome)))
         settings = self.sampler.settings
-        say(f"Optuna chooses {settings.n_trials} trials, {len(asked)} at a time. The first batch:")
+        trials = counted(settings.n_trials, "trial")
+        say(f"Optuna chooses {trials}, {len(asked)} at a time. The first batch:")
         print_sweep(points, self.folder)
         if self.sampler.request.dry_run:
             raise _DryRun

@@ -8,6 +8,7 @@ from pathlib import Path
 from headtohead.cli.invocation import Invocation
 from headtohead.cli.launchers import is_remote, launcher_for
 from headtohead.cli.sweeper import Sampler
+from headtohead.prose import counted
 from headtohead.report.escaping import visible
 from headtohead.spec.run import Runtime
 from headtohead.store.files import digest
@@ -51,7 +52,8 @@ def _sample(invocation: Invocation) -> int:
     if sampler.request.dry_run:
         return 0
     if best := sampler.best(outcomes):
-        print(f"Best of {len(outcomes)} trials: {best.label}, {_result(best, metric, folder)}")
+        trials = counted(len(outcomes), "trial")
+        print(visible(f"Best of {trials}: {best.label}, {_result(best, metric, folder)}"))
     return _conclude(outcomes, folder)
 
 

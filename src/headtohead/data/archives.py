@@ -8,18 +8,19 @@ from headtohead.data.limits import check_dimensions
 from headtohead.data.npz import array_shapes, as_text, read_npz
 from headtohead.data.pool import Needs, Pool, number_splits
 from headtohead.data.problems import Problems
-from headtohead.data.rows import check_names, check_vectors, from_one_hot
+from headtohead.data.roles import could_be, find_array, names_a_split, suggests_a_role
+from headtohead.data.rows import check_names, check_vectors, from_one_hot, warn_of_unused
 from headtohead.errors import InputError, unknown
 from headtohead.prose import counted, quoted
 from headtohead.spec.data import DataSpec
 
-_NAMES = {
-    "features": ("features", "embeddings", "vectors", "x"),
-    "labels": ("labels", "label", "targets", "y"),
-    "split": ("split", "splits"),
-    "groups": ("groups", "group"),
-    "ids": ("ids", "id"),
-    "classes": ("classes", "class_names"),
+_ROLES = {
+    "features": "features",
+    "labels": "label",
+    "split": "split",
+    "groups": "group",
+    "ids": "id",
+    "classes": "classes",
 }
 _EXAMPLE = "np.savez(path, features=features, labels=labels)"
 
@@ -45,13 +46,41 @@ def read_archive(path: Path, spec: DataSpec, needs: Needs) -> Pool:
         number_splits(text["split"], rows, needs, problems) if "split" in text else None,
         text.get("groups"),
         class_order=tuple(as_text(arrays["classes"]).tolist()) if "classes" in arrays else (),
-        notes=[f"Read {counted(count, 'vector')} of {dimensions:,} dimensions from {path.name}."],
+        notes=[
+            f"Read {counted(count, 'vector')} of {counted(dimensions, 'dimension')} from "
+            f"{path.name}."
+        ],
     )
     check_names(pool, rows, needs, problems)
     problems.refuse()
     if ignored := [name for name in shapes if name not in names.values()]:
         pool.notes.append(f"Ignored the arrays {quoted(ignored)}.")
+    undeclared = {name: shapes[name] for name in ignored if name not in spec.ignore_columns}
+    doubts = doubtful_arrays(path, undeclared, labels)
+    for name, shape in undeclared.items():
+        if len(shape) == 2 and shape[0] == count and shape[1] > 1 and not spec.feature_columns:
+            doubts.setdefault(name, ["feature"])
+    warn_of_unused(pool, doubts, "array", needs)
     return pool
+
+
+def doubtful_arrays(
+    path: Path, shapes: dict[str, tuple[int, ...]], labels: np.ndarray
+) -> dict[str, list[str]]:
+    """Those of these unused arrays that could be a split or a group, each with that role."""
+    doubts = {name: ["split"] for name, shape in shapes.items() if shape and names_a_split(name)}
+    for name in shapes.keys() - doubts.keys():
+        if shapes[name] not in ((len(labels),), (len(labels), 1)):
+            continue
+        try:
+            values = read_npz(path, only=[name])[name]
+        except InputError:  # pickled, so only its name can tell
+            doubts |= {name: ["group"]} if suggests_a_role(name) else {}
+            continue
+        if values.dtype.kind in "SU" or suggests_a_role(name):
+            role = could_be(name, as_text(values), labels)
+            doubts |= {name: [role]} if role else {}
+    return {name: doubts[name] for name in shapes if name in doubts}
 
 
 def _find_arrays(
@@ -64,14 +93,14 @@ def _find_arrays(
         "groups": spec.group_column,
         "ids": spec.id_column,
     }
-    spelled = {name.lower(): name for name in shapes if name not in spec.ignore_columns}
+    offered = [name for name in shapes if name not in (*spec.ignore_columns, *given.values())]
     names = {}
-    for role, usual in _NAMES.items():
+    for role, usual in _ROLES.items():
         name = given.get(role)
         if name and name not in shapes and needs.main:
             raise unknown(f"array in {path}:", name, shapes)
         if name not in shapes:
-            name = next((spelled[name] for name in usual if name in spelled), None)
+            name = find_array(usual, offered)
         if name:
             names[role] = name
     for role in ("features", "labels") if needs.labels else ("features",):

@@ -4,28 +4,30 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
+import numpy as np
+
 from headtohead.data.images import is_image_name
+from headtohead.data.limits import check_dimensions
 from headtohead.data.pool import Needs
+from headtohead.data.roles import (
+    AMBIGUOUS,
+    ROLES,
+    could_be,
+    find,
+    may_name_an_id,
+    names_an_id,
+    plain_name,
+    restates,
+    suggests_a_role,
+)
 from headtohead.data.table import Table
-from headtohead.data.text_tables import plain_name
 from headtohead.errors import InputError, unknown
 from headtohead.prose import counted, quoted
 from headtohead.spec.data import DataSpec
 
-USUAL_NAMES = {
-    "label": ("label", "labels", "class", "target", "category", "class_name", "label_name"),
-    "path": (
-        *("path", "image_path", "img_path", "file_path", "filepath"),
-        *("file_name", "filename", "file", "image", "img"),
-    ),
-    "split": ("split", "splits"),
-    "group": ("group", "groups", "group_id"),
-    "id": ("id", "ids"),
-}
-_VECTOR_NAMES = ("embedding", "embeddings", "features", "feature", "vector", "vectors", "emb")
-_ID = re.compile(
-    r"(.*[_.])?(ids?|idx|index|uuid|guid)|id_\D.*|_?index_level_\d+_?|level_0|unnamed:.*"
-    r"|row_?(n[uo]m?(ber)?|id)?|key|no\.?|nr\.?|#|k?fold"
+COLUMN_ROLES = ("label", "path", "split", "group", "id")
+_LABEL_NAMES, _VECTOR_NAMES = (
+    [name for name in ROLES[role] if name not in AMBIGUOUS] for role in ("label", "features")
 )
 # This many numbers beside a path are an embedding of the image, not its width, height or box.
 _EMBEDDING_LENGTH = 8
@@ -33,15 +35,15 @@ _EMBEDDING_LENGTH = 8
 
 @dataclass(frozen=True)
 class Columns:
-    roles: dict[str, str]  # by the keys of USUAL_NAMES
+    roles: dict[str, str]  # by the names in COLUMN_ROLES
     features: tuple[str, ...]  # empty in a manifest
     chosen: bool  # whether the features were named, rather than recognised
     id_like: tuple[str, ...]
 
 
 def header_marks(spec: DataSpec, needs: Needs) -> list[str]:
-    given = [getattr(spec, f"{role}_column") for role in USUAL_NAMES]
-    usual = [*USUAL_NAMES["label"], *USUAL_NAMES["path"][:7], *_VECTOR_NAMES]
+    given = [getattr(spec, f"{role}_column") for role in COLUMN_ROLES]
+    usual = [*_LABEL_NAMES, *ROLES["path"][:7], *_VECTOR_NAMES]
     return [*filter(None, given), *spec.feature_columns, *(needs.feature_names or ()), *usual]
 
 
@@ -51,19 +53,32 @@ def choose_columns(table: Table, spec: DataSpec, needs: Needs) -> Columns:
     known = [table.find(name) for name in needs.feature_names or ()]
     roles = _roles(table, spec, needs, ignored | {*chosen, *filter(None, known)})
     # A second label column, such as the class's number, would give the answer away.
-    reserved = {*roles.values(), *ignored, *map(table.find, USUAL_NAMES["label"])}
+    reserved = {*roles.values(), *ignored, *map(table.find, _LABEL_NAMES)}
     others = [name for name in table.names if name not in reserved]
-    id_like = tuple(name for name in others if name in table.indexes or _is_id(table, name))
+    id_like = tuple(n for n in others if n in table.indexes or _is_id(table, n, roles.get("label")))
     others = [name for name in others if name not in id_like]
     if any(known):
         return Columns(roles, _as_trained(table, needs.feature_names or (), others), True, id_like)
     if chosen:
         return Columns(roles, tuple(chosen), True, id_like)
+    check_dimensions(len(others), table.path)
     lists = [name for name in others if table.is_list(name)]
     numeric = [name for name in others if table.is_numeric(name)]
     if "path" in roles and (spec.path_column or _points_to_images(table, roles, lists, numeric)):
         return Columns(roles, (), False, id_like)
     return Columns(roles, _features(table, lists, numeric), False, id_like)
+
+
+def doubtful_columns(table: Table, unused: list[str], labels: np.ndarray) -> dict[str, list[str]]:
+    """Those of the `unused` columns that could be a split or a group, each with that role."""
+    doubts: dict[str, list[str]] = {}
+    for name in unused:
+        if table.is_numeric(name) and (not suggests_a_role(name) or table.has_fractions(name)):
+            continue
+        values = None if table.is_list(name) else table.categories(name)
+        if values is not None and (role := could_be(name, values, labels)):
+            doubts[name] = [role]
+    return doubts
 
 
 def numbered_stems(names: tuple[str, ...] | list[str]) -> set[str]:
@@ -77,10 +92,20 @@ def stem(name: str) -> str | None:
     return found and f"{found[1]}#"
 
 
-def _is_id(table: Table, name: str) -> bool:
-    words = plain_name(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name))
-    measured = words.endswith("_index") and table.has_fractions(name)  # body_mass_index
-    return bool(_ID.fullmatch(words)) and not measured
+def _is_id(table: Table, name: str, label: str | None) -> bool:
+    """By its name and its values: a measurement may be called NO, key or uv_index."""
+    if not (names_an_id(name) or may_name_an_id(name)) or table.has_fractions(name):
+        return False
+    if names_an_id(name) or not table.is_numeric(name):
+        return True
+    values = table.text(name)
+    # The class's number, or a counter, would give the answer away.
+    leaks = label is not None and restates(values, table.text(label))
+    return (
+        leaks
+        or len(set(values.tolist())) == len(values)
+        or suggests_a_role(name.lower().removesuffix("index").rstrip("_. "))
+    )
 
 
 def _named(table: Table, names: tuple[str, ...], key: str, needs: Needs) -> list[str]:
@@ -92,24 +117,38 @@ def _named(table: Table, names: tuple[str, ...], key: str, needs: Needs) -> list
 
 def _roles(table: Table, spec: DataSpec, needs: Needs, taken: set[str]) -> dict[str, str]:
     roles = {}
-    for role in USUAL_NAMES:
+    for role in COLUMN_ROLES:
         given = getattr(spec, f"{role}_column")
         if found := _named(table, (given,) if given else (), f"{role}_column", needs):
             roles[role] = found[0]
     if clash := taken & {roles.get("label")}:
         raise InputError(f"The label column {quoted(clash)} cannot also be a feature or ignored.")
-    for role, usual in USUAL_NAMES.items():
-        free = [n for n in map(table.find, usual) if n and n not in {*taken, *roles.values()}]
+    for role in COLUMN_ROLES:
+        free = [n for n in map(table.find, ROLES[role]) if n and n not in {*taken, *roles.values()}]
         if role == "path":  # a column called image may hold the image itself
             free = [name for name in free if table.sample(name) and not table.is_list(name)]
-        if free and role not in roles:
-            roles[role] = free[0]
+        if role not in roles and (name := find(role, free)):
+            roles[role] = name
+    if plain_name(roles.get("label", "")) in AMBIGUOUS and _is_coordinate(
+        table, roles, spec, needs
+    ):
+        del roles["label"]
     if needs.labels and "label" not in roles:
         raise InputError(
             f"{table.path} has no column named label; it has {quoted(table.names)}. Rename the "
             "column that holds the classes, or name it in dataset.label_column."
         )
     return roles
+
+
+def _is_coordinate(table: Table, roles: dict[str, str], spec: DataSpec, needs: Needs) -> bool:
+    """Is the column y a feature, rather than the label?"""
+    if spec.label_column or any(map(table.find, needs.feature_names or ())):
+        return False
+    x = table.find("x")
+    return (
+        not needs.labels or table.has_fractions(roles["label"]) or bool(x and table.is_numeric(x))
+    )
 
 
 def _points_to_images(

@@ -122,5 +122,5 @@ def _test_rows(pool: Pool, wanted: np.ndarray) -> np.ndarray:
 
 def _form(examples: Examples) -> str:
     if isinstance(examples.inputs, np.ndarray):
-        return f"vectors of {examples.inputs.shape[1]:,} dimensions"
+        return f"vectors of {counted(examples.inputs.shape[1], 'dimension')}"
     return "images"

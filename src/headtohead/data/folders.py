@@ -14,6 +14,7 @@ from headtohead.data.problems import Problems, unreadable
 from headtohead.errors import InputError
 from headtohead.prose import counted, listing, quoted
 from headtohead.spec.data import DataSpec
+from headtohead.store.reports import LEDGER
 
 _CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"}
 Place = tuple[str, ...]  # the folders between the root and a file
@@ -68,6 +69,8 @@ def read_folder(root: Path, spec: DataSpec, needs: Needs) -> Pool:
 def _walk(folder: Path, place: Place, tree: Tree, above: frozenset[Path]) -> None:
     real = folder.resolve()
     if real in above:  # a link back up the tree
+        return
+    if place and (folder / LEDGER).exists():  # a report's figures are no examples
         return
     try:
         with os.scandir(folder) as found:

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from headtohead.errors import StorageError
-from headtohead.store.files import cache_folder, read_arrays, write_arrays
+from headtohead.store.files import cache_folder, read_arrays, remove_partials, write_arrays
 
 FORMAT = 1  # raise it when decoding or fitting changes
 MAX_BYTES = 8 * 2**30
@@ -50,13 +50,16 @@ def recall(path: Path) -> dict[str, np.ndarray]:
 
 def remember(path: Path, arrays: dict[str, np.ndarray]) -> None:
     with suppress(StorageError, OSError):
+        remove_partials(path.parent)
         write_arrays(path, arrays)
         _drop_least_used(path.parent)
 
 
 def _drop_least_used(folder: Path) -> None:
     total = 0
-    for path in sorted(folder.glob("*.npz"), key=lambda path: -path.stat().st_mtime_ns):
+    for path in sorted(
+        folder.glob(f"*-*-{'[0-9a-f]' * 32}.npz"), key=lambda path: -path.stat().st_mtime_ns
+    ):
         total += path.stat().st_size
         if total > MAX_BYTES:
             path.unlink()

@@ -7,6 +7,7 @@ from headtohead.errors import InputError
 MAX_PIXELS = 175_000_000  # just under the size at which Pillow itself refuses
 MAX_CLASSES = 100_000
 MAX_DIMENSIONS = 262_144
+MAX_COLUMNS = MAX_DIMENSIONS + 16  # with room for a label, an id and the like
 MAX_NAME_LENGTH = 1024  # of a label, id, group or path
 
 
@@ -15,6 +16,14 @@ def check_dimensions(dimensions: int, source: object) -> None:
         raise InputError(
             f"{source} has vectors of {dimensions:,} dimensions, and the limit is "
             f"{MAX_DIMENSIONS:,}. Each row must be one example: is the array transposed?"
+        )
+
+
+def check_columns(count: int, source: object) -> None:
+    if count > MAX_COLUMNS:
+        raise InputError(
+            f"{source} has {count:,} columns, and the limit is {MAX_COLUMNS:,}. Each row must be "
+            "one example: is the table transposed? Longer vectors go in an .npz file."
         )
 
 

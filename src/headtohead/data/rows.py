@@ -1,7 +1,8 @@
 """Checks that the rows of tables and archives share."""
 
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -10,6 +11,11 @@ from headtohead.data.problems import Problems
 from headtohead.prose import quoted
 
 MULTI_LABEL = "Multi-label data is not supported: give each example exactly one class."
+_KEYS = {
+    "split": "dataset.split_column",
+    "group": "dataset.group_column",
+    "feature": "dataset.feature_columns",
+}
 
 
 def blocks(vectors: np.ndarray) -> Iterator[np.ndarray]:
@@ -52,6 +58,26 @@ def check_names(pool: Pool, rows: np.ndarray, needs: Needs, problems: Problems) 
             f"Some ids occur more than once: {quoted(ids[counts > 1], 3)}. If rows with one id "
             "belong together, name that column in dataset.group_column."
         )
+
+
+def warn_of_unused(pool: Pool, doubts: Mapping[str, list[str]], noun: str, needs: Needs) -> None:
+    """`doubts` gives each unused column or array the roles that it could have had."""
+    open_roles = {
+        "split": needs.main and pool.splits is None,
+        "group": needs.labels and pool.groups is None,
+        "feature": needs.main,
+    }
+    by_roles = defaultdict(list)
+    for name, roles in doubts.items():
+        by_roles[tuple(role for role in roles if open_roles[role])].append(name)
+    for found, names in by_roles.items():
+        if found:
+            keys = " or ".join(_KEYS[role] for role in found)
+            pool.warnings.append(
+                f"Did not use the {noun}{'s' if len(names) > 1 else ''} {quoted(names)}, which "
+                f"could be a {' or a '.join(found)} and change the verdict. To use one, name it in "
+                f"{keys}. To confirm that it plays no part, name it in dataset.ignore_columns."
+            )
 
 
 def _joined_labels(labels: set[str]) -> list[str]:

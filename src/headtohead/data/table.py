@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from headtohead.data import numerals
 from headtohead.data.limits import MAX_NAME_LENGTH, check_dimensions, check_memory
 from headtohead.data.problems import SHOWN, Problems
-from headtohead.data.text_tables import plain_name
+from headtohead.data.roles import plain_name
 from headtohead.errors import InputError
 from headtohead.prose import listing
 
@@ -34,6 +34,7 @@ class Table:
     separator: str | None = None
     lists: frozenset[str] = frozenset()  # columns that the format itself marks as lists
     indexes: frozenset[str] = frozenset()  # columns that pandas wrote as its index
+    part_splits: np.ndarray | None = None  # by row, where the names of Parquet parts give them
     empty_rows: Sequence[int] = ()  # those left out for having separators but no values
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -67,6 +68,15 @@ class Table:
             )
         return np.concatenate([np.array(cells.to_pylist(), str) for cells in parts])
 
+    def categories(self, name: str) -> np.ndarray | None:
+        """As `text`, for a column that may hold anything: None unless its values are short."""
+        if name in self.lists:
+            return None
+        try:
+            return self.text(name)
+        except InputError:
+            return None
+
     def sample(self, name: str) -> list[str]:
         """The first cells of a text column that hold a value."""
         found: list[str] = []
@@ -91,8 +101,10 @@ class Table:
         return _mostly(numerals.looks_numeric, sample) and not self.is_list(name)
 
     def has_fractions(self, name: str) -> bool:
-        fractions = (re.search(r"\d[.,]\d*[1-9]", cell) for cell in self.sample(name))
-        return self.is_numeric(name) and (pa.types.is_floating(self.types[name]) or any(fractions))
+        if not self.is_numeric(name):
+            return False
+        cells = self.categories(name)
+        return cells is not None and any(re.search(r"[.,]\d*[1-9]|e-", cell) for cell in cells)
 
     def list_length(self, name: str) -> int:
         """The usual length of a list column's lists."""

@@ -1,6 +1,7 @@
 """The one reader of CSV, TSV, JSON Lines and Parquet."""
 
 import os
+import re
 import zlib
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
@@ -13,10 +14,12 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from headtohead.data import encodings
-from headtohead.data.limits import check_dimensions, check_memory
+from headtohead.data.limits import check_columns, check_memory
+from headtohead.data.pool import SPLIT_NAMES
 from headtohead.data.problems import Problems, existing, unreadable
+from headtohead.data.roles import plain_name
 from headtohead.data.table import Table
-from headtohead.data.text_tables import Sheet, plain_name, read_delimited, read_json
+from headtohead.data.text_tables import Sheet, read_delimited, read_json
 from headtohead.errors import InputError
 from headtohead.prose import quoted
 from headtohead.spec.data import DataSpec
@@ -67,6 +70,7 @@ def _read_parquet(path: Path) -> Table:
     schemas = [pq.read_schema(part) for part in parts]
     if not schemas or any(schema != schemas[0] for schema in schemas):
         raise InputError(f"{path} holds no Parquet parts of one schema. Save it as a single file.")
+    check_columns(len(schemas[0]), path)
     stored = dict(zip(_unique_names(schemas[0].names, path), schemas[0], strict=True))
     types = {name: _plain(pa.nulls(0, column.type)).type for name, column in stored.items()}
 
@@ -83,7 +87,8 @@ def _read_parquet(path: Path) -> Table:
         except (OSError, pa.ArrowException) as error:
             raise unreadable(path, error) from None
 
-    count = sum(pq.read_metadata(part).num_rows for part in parts)
+    counts = [pq.read_metadata(part).num_rows for part in parts]
+    count = sum(counts)
     check_memory(8 * count, path)
     indexes = (schemas[0].pandas_metadata or {}).get("index_columns", [])
     return Table(
@@ -93,7 +98,21 @@ def _read_parquet(path: Path) -> Table:
         read,
         lists=frozenset(name for name, kind in types.items() if hasattr(kind, "value_field")),
         indexes=frozenset(name for name in indexes if isinstance(name, str)),
+        part_splits=_part_splits(parts, counts),
     )
+
+
+def _part_splits(parts: Sequence[Path], counts: Sequence[int]) -> np.ndarray | None:
+    """Each row's split, where parts are named like `train-00000-of-00002.parquet`."""
+    words = [set(re.split("[^a-z]+", part.stem.lower())) & SPLIT_NAMES.keys() for part in parts]
+    if all(found == words[0] for found in words):
+        return None
+    if unclear := [part.name for part, found in zip(parts, words, strict=True) if len(found) != 1]:
+        raise InputError(
+            f"Some parts of {parts[0].parent} are named for a split, but not {quoted(unclear, 5)}. "
+            "Put train, val or test in every part's name, or in none."
+        )
+    return np.repeat([found.pop() for found in words], counts)
 
 
 def _rows_at_once(metadata: pq.FileMetaData) -> int:
@@ -154,9 +173,8 @@ def _store(
 ) -> tuple[list[int], list[list[pa.Array]]]:
     """The rows' numbers, and their cells as blocks of Arrow columns: a fifth of Python's size."""
     numbers, blocks, rows = [], [], islice(sheet.rows, limit)
-    check_dimensions(len(sheet.names) - 16, path)  # less a few that are not features
     while some := list(islice(rows, max(16, min(2048, 2**21 // (len(sheet.names) or 1))))):
-        width = len(sheet.names)
+        check_columns(width := len(sheet.names), path)
         padded = (cells + [""] * (width - len(cells)) for _, cells in some)
         flat = pa.array(list(chain.from_iterable(padded)), pa.string())
         flat = pc.utf8_trim_whitespace(flat) if trim else flat

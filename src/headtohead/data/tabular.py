@@ -1,18 +1,25 @@
 """Tables of vectors, and manifests of images."""
 
 import os
-import re
 import unicodedata
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from headtohead.data.columns import Columns, choose_columns, header_marks, numbered_stems, stem
+from headtohead.data.columns import (
+    Columns,
+    choose_columns,
+    doubtful_columns,
+    header_marks,
+    numbered_stems,
+    stem,
+)
 from headtohead.data.image_files import scan, settle_unreadable
-from headtohead.data.pool import SPLIT_NAMES, Needs, Pool, number_splits
+from headtohead.data.pool import Needs, Pool, number_splits
 from headtohead.data.problems import Problems
-from headtohead.data.rows import MULTI_LABEL, check_names, check_vectors
+from headtohead.data.roles import ROLES, may_name_an_id
+from headtohead.data.rows import MULTI_LABEL, check_names, check_vectors, warn_of_unused
 from headtohead.data.table import SAMPLE_ROWS, Table
 from headtohead.data.tables import read_table
 from headtohead.errors import InputError
@@ -36,11 +43,12 @@ def read_rows(path: Path, spec: DataSpec, needs: Needs) -> Pool:
     if roles.get("label") in table.lists:
         raise InputError(f"The column {roles['label']!r} of {path} holds lists. {MULTI_LABEL}")
     text = {role: table.text(name) for role, name in roles.items()}
+    splits = text.get("split", table.part_splits)
     pool = Pool(
         np.empty(0),
         _ids(table, columns, text),
         text.get("label", np.full(len(table), "")),
-        number_splits(text["split"], table.rows, needs, problems) if "split" in text else None,
+        None if splits is None else number_splits(splits, table.rows, needs, problems),
         text.get("group"),
         text.get("path"),
         notes=table.notes,
@@ -52,7 +60,7 @@ def read_rows(path: Path, spec: DataSpec, needs: Needs) -> Pool:
     else:
         pool = _with_images(pool, text["path"], table, spec, needs, problems)
     problems.refuse()
-    _describe_columns(pool, table, columns, needs)
+    _describe_columns(pool, table, columns, spec, needs)
     if table.empty_rows and not needs.finite and len(columns.features) == len(table.names):
         return _with_empty_rows(pool, table)
     return pool
@@ -98,7 +106,7 @@ def _with_vectors(
         check_vectors(vectors, table.rows, problems)
     pool.notes.insert(
         0,
-        f"Read {counted(len(table), 'vector')} of {vectors.shape[1]:,} dimensions from "
+        f"Read {counted(len(table), 'vector')} of {counted(vectors.shape[1], 'dimension')} from "
         f"{table.path.name}, in the column{'s' * (len(names) > 1)} {quoted(names, 8)}.",
     )
     return replace(pool, inputs=vectors, feature_names=None if listed else names)
@@ -113,7 +121,8 @@ def _without_counters(
     unique = [place for place in strays if _distinct_whole_numbers(vectors[:, place])]
     counters = [place for place in unique if np.ptp(vectors[:, place]) == len(vectors) - 1]
     doubtful = strays if len(strays) * 4 <= len(names) else unique
-    if suspects := [names[place] for place in doubtful if place not in counters]:
+    keys = [p for p in strays if may_name_an_id(names[p]) and not (vectors[:, p] % 1).any()]
+    if suspects := [names[place] for place in sorted({*doubtful, *keys} - {*counters})]:
         pool.warnings.append(
             f"Used {quoted(suspects)} among the features. If that is an id or other metadata, "
             "leave it out with dataset.ignore_columns=[NAME]."
@@ -171,27 +180,25 @@ def _check_one_label_each(
     problems.add_rows("An image listed again with another label", rows[relabelled], MULTI_LABEL)
 
 
-def _describe_columns(pool: Pool, table: Table, columns: Columns, needs: Needs) -> None:
+def _describe_columns(
+    pool: Pool, table: Table, columns: Columns, spec: DataSpec, needs: Needs
+) -> None:
     roles = [f"{name!r} as the {role}" for role, name in columns.roles.items()]
     if roles:
         pool.notes.append(f"Took the column {', '.join(roles)}.")
     used = {*columns.roles.values(), *(pool.feature_names or columns.features)}
-    if ignored := [name for name in table.names if name not in used]:
-        pool.notes.append(f"Did not use as input: {quoted(ignored, 20)}.")
-    if not needs.main:
-        return
-    if pool.splits is None and (splits := [n for n in ignored if _holds_splits(table.sample(n))]):
-        pool.warnings.append(
-            f"The column {splits[0]!r} looks like a split, but was not used. To use it, name it "
-            "in dataset.split_column."
-        )
-    groups = [n for n in ignored if re.match(r"patient|subject|speaker|participant", n.lower())]
-    if groups and pool.groups is None:
-        pool.warnings.append(
-            f"The column {groups[0]!r} looks like a group, but was not used. To keep each in one "
-            "split, name it in dataset.group_column."
-        )
-
-
-def _holds_splits(cells: list[str]) -> bool:
-    return bool(cells) and all(cell.strip().lower() in SPLIT_NAMES for cell in cells)
+    unused = [name for name in table.names if name not in used]
+    if unused:
+        pool.notes.append(f"Did not use as input: {quoted(unused, 20)}.")
+    if table.part_splits is not None and "split" in columns.roles:
+        pool.warnings.append("The split column was used, and not the names of the Parquet parts.")
+    declared = set(map(table.find, spec.ignore_columns))
+    unused = [name for name in unused if name not in declared]
+    doubts = doubtful_columns(table, unused, pool.labels)
+    if needs.main and columns.features and not columns.chosen:
+        # Left out as a counter, an id or a second label, a column is rightly no feature.
+        settled = {*columns.features, *columns.id_like, *map(table.find, ROLES["label"][:-1])}
+        for name in (name for name in unused if name not in settled):
+            if table.is_numeric(name) or table.is_list(name) or doubts.get(name) == ["group"]:
+                doubts.setdefault(name, []).append("feature")
+    warn_of_unused(pool, doubts, "column", needs)

@@ -11,12 +11,14 @@ from typing import IO, Any
 
 import numpy as np
 
+from headtohead.data.limits import check_columns
 from headtohead.data.numerals import looks_like_list, looks_numeric
 from headtohead.data.problems import Problems
+from headtohead.data.roles import plain_name
 from headtohead.errors import InputError
 
 Row = tuple[int, list[str]]  # its number as a spreadsheet shows it, and its cells
-_SAMPLE = 60
+_SAMPLE, _SAMPLE_CHARACTERS = 60, 2**20
 _LONGEST_CELL = 2**27
 
 
@@ -30,18 +32,18 @@ class Sheet:
     notes: list[str] = field(default_factory=list)
 
 
-def plain_name(name: str) -> str:
-    """`name`, whatever its case and spacing."""
-    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
-
-
 def read_delimited(
     file: IO[str], separator: str | None, expected: Collection[str], problems: Problems
 ) -> Sheet:
     """`expected` holds plain names that mark the header, as against a title above it."""
     csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
     lines = (_blank_if_noise(line) for line in file)
-    start = list(islice(lines, 4 * _SAMPLE))
+    start, characters = [], 0
+    for line in islice(lines, 4 * _SAMPLE):
+        start.append(line)
+        characters += len(line)
+        if characters > _SAMPLE_CHARACTERS and len(start) > 2:
+            break
     if start and (told := re.match(r'"?sep=(.)"?[,;\s]*$', start[0], re.IGNORECASE)):
         separator, start[0] = separator or told[1], "\n"
     separator = "\t" if separator == "tab" else separator
@@ -50,6 +52,7 @@ def read_delimited(
     if not separator and len(layout.header) == 1 and not layout.recognised:
         spaced = _Layout.of(start, " ", expected)
         layout = spaced if spaced.recognised else layout
+    check_columns(len(layout.header), problems.source)
     _check_header(layout, problems)
     rows = _records(chain(start, lines), layout.separator, problems)
     filled = (number for number, cells in rows if any(map(str.strip, cells)))

@@ -2,10 +2,13 @@
 
 import hashlib
 import importlib
+import importlib.util
 import inspect
 import sys
+import time
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -16,7 +19,6 @@ from torch import nn
 from headtohead.errors import InputError, RunError
 from headtohead.spec.model import OwnCode
 
-_CLOCK_SLACK_SECONDS = 2
 _executed: dict[ModuleType, bytes] = {}
 
 
@@ -58,7 +60,7 @@ def _locate(target: str, reread: bool = False) -> tuple[Callable[..., Any], str]
     """The class or function, and a hash of the source that this process made it from."""
     parent, _, name = target.rpartition(".")
     try:
-        build = getattr(importlib.import_module(parent), name)
+        build = getattr(_imported(parent), name)
         module = inspect.getmodule(build)
         if module is None or not getattr(module, "__file__", None):
             source = _source_in_memory(build)
@@ -73,6 +75,29 @@ def _locate(target: str, reread: bool = False) -> tuple[Callable[..., Any], str]
     return build, hashlib.sha256(source).hexdigest()[:16]
 
 
+def _imported(name: str) -> ModuleType:
+    """The module, with a note of the source that it was executed from if that happens now."""
+    spec = None if name in sys.modules else importlib.util.find_spec(name)
+    # Finding it imports its package, which may import it in turn.
+    if spec is None or name in sys.modules or type(spec.loader) is not SourceFileLoader:
+        return importlib.import_module(name)
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        # Not through Python's cached bytecode, which misses an edit within the same second.
+        _execute(module, Path(str(spec.origin)).read_bytes())
+    except BaseException:
+        del sys.modules[name]
+        raise
+    if spec.parent and spec.parent != name:
+        setattr(sys.modules[spec.parent], name.rpartition(".")[2], module)
+    return module
+
+
+def _execute(module: ModuleType, source: bytes) -> None:
+    exec(compile(source, str(module.__file__), "exec"), vars(module))
+    _executed[module] = source
+
+
 def _executed_source(module: ModuleType, reread: bool) -> bytes:
     """Python keeps a module as it was first imported, so an edited file is executed again."""
     path, known = Path(str(module.__file__)), _executed.get(module)
@@ -82,11 +107,19 @@ def _executed_source(module: ModuleType, reread: bool) -> bytes:
         return known
     source = path.read_bytes()
     # The user may have imported the module, and then edited it, before we first saw it.
-    recent = path.stat().st_mtime >= psutil.Process().create_time() - _CLOCK_SLACK_SECONDS
+    recent = path.stat().st_mtime >= _process_start()
     if not script and path.suffix == ".py" and (recent if known is None else source != known):
-        exec(compile(source, path, "exec"), vars(module))
+        _execute(module, source)
     _executed[module] = source
     return source
+
+
+def _process_start() -> float:
+    """psutil counts from a boot time in whole seconds. The kernel's own clock has the fraction."""
+    started = psutil.Process().create_time()
+    if sys.platform != "linux":
+        return started
+    return started - psutil.boot_time() + time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
 def _source_in_memory(build: Callable[..., Any]) -> bytes:

@@ -92,11 +92,11 @@ def markdown(text: str) -> str:
 
 def csv_text(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     file = io.StringIO()
-    csv.writer(file).writerows([_inert(cell) for cell in row] for row in (header, *rows))
+    csv.writer(file).writerows([inert(cell) for cell in row] for row in (header, *rows))
     return file.getvalue()
 
 
-def _inert(cell: Any) -> Any:
+def inert(cell: Any) -> Any:
     """A leading quote keeps a spreadsheet from running text as a formula."""
     if not isinstance(cell, str) or _NUMBER.fullmatch(cell):
         return cell

@@ -53,6 +53,7 @@ def _curves(findings: Findings) -> Rows:
         for name, curve in curves.items():
             for at in range(len(curve["mean"])):
                 values = {key: curve[key][at] for key in ("mean", "low", "high")}
+                values["before_adjustment"] = arm in findings.having("adjust")
                 yield {"arm": arm, "curve": name, "epoch": at + 1, **values}
 
 
@@ -73,6 +74,6 @@ FRAMES: dict[str, tuple[Callable[[Findings], Rows], str]] = {
         "arm class support train_count recall precision f1 weight_norm feature_norm",
     ),
     "trials": (_trials, "arm trial score nll diverged chosen"),
-    "curves": (_curves, "arm curve epoch mean low high"),
+    "curves": (_curves, "arm curve epoch mean low high before_adjustment"),
     "extras": (_extras, "set kind corruption severity arm seed metric value"),
 }

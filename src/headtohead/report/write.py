@@ -1,6 +1,6 @@
 """Writes a report's folder: report.html, results.json, figures/ and tables/."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from headtohead.report import escaping, page
@@ -8,39 +8,81 @@ from headtohead.report.charts import CHARTS, build_charts, model
 from headtohead.report.charts.model import Chart
 from headtohead.report.findings import Findings, Record
 from headtohead.report.overview import CHART_NAMES, Overview
+from headtohead.report.recognition import EarlierReport
 from headtohead.report.style import Style, looks, styled
 from headtohead.report.tables import TABLES, build_tables, formats
 from headtohead.report.tables.model import Table
 from headtohead.store import files
-from headtohead.store.reports import PAGE, RESULTS
+from headtohead.store.reports import PAGE, RESULTS, ReportFolder
 
-Contents = dict[str, bytes | str]  # by path inside the folder
+Contents = dict[str, bytes]  # by path inside the folder
 _SUFFIXES = {"wide": "", "narrow": "-1col"}
 
 
 def write_report(
-    results: Record, out: Path, figures: bool = True, style: Style | None = None
+    results: Record,
+    out: Path,
+    figures: bool = True,
+    style: Style | None = None,
+    inputs: Collection[Path] = (),
 ) -> Path:
     """Returns the page's path. Without `figures`, only their numbers are written."""
     results = files.strict(results)
-    # First, so that nothing that goes wrong in drawing can cost the numbers.
-    files.write_json(out / RESULTS, results)
     findings = Findings(results)
     charts, tables = build_charts(findings), build_tables(findings)
+    folder = _begun(out, results, _names(charts, tables, figures), inputs)
     names = [extra["name"] for extra in findings.listed("extras")]
     stand_ins = _numbered("set ", names, 1) | _numbered("#", findings.classes, 0)
     pictures, drawn = _draw(charts, list(findings.arms), stand_ins, style) if figures else ({}, {})
-    return _save(out, page.study_page(findings, pictures, tables), charts, tables, drawn)
+    return _finish(folder, page.study_page(findings, pictures, tables), charts, tables, drawn)
 
 
 def write_overview(studies: Mapping[str, Record], out: Path, figures: bool = True) -> Path:
     """As `write_report`, for several studies by name."""
     overview = Overview(files.strict(studies))
-    files.write_json(out / RESULTS, overview.results())
     charts, table = overview.charts(), overview.table()
+    folder = _begun(out, overview.results(), _names(charts, ["main"], figures))
     stand_ins = _numbered("study ", studies, 1)
     pictures, drawn = _draw(charts, overview.arms, stand_ins, None) if figures else ({}, {})
-    return _save(out, page.overview_page(overview, pictures, table), charts, {"main": table}, drawn)
+    html = page.overview_page(overview, pictures, table)
+    return _finish(folder, html, charts, {"main": table}, drawn)
+
+
+def check_report_folder(out: Path, figures: bool, overview: bool = False) -> None:
+    """Before training, refuse a clash with any file that the report may turn out to need."""
+    charts, tables = (CHART_NAMES, ["main"]) if overview else (CHARTS, TABLES)
+    _folder(out).check(_names(charts, tables, figures))
+
+
+def report_names() -> list[str]:
+    """Every file that any report can write."""
+    return _names(dict.fromkeys([*CHARTS, *CHART_NAMES]), TABLES, figures=True)
+
+
+def _names(charts: Iterable[str], tables: Iterable[str], figures: bool) -> list[str]:
+    endings = [".csv"]
+    if figures:
+        endings += [f"{width}.{form}" for width in _SUFFIXES.values() for form in ("pdf", "png")]
+    return [
+        RESULTS,
+        PAGE,
+        *(f"figures/{name}{ending}" for name in charts for ending in endings),
+        *(f"tables/{name}.{form}" for name in tables for form in ("tex", "md", "csv")),
+    ]
+
+
+def _folder(out: Path, inputs: Collection[Path] = ()) -> ReportFolder:
+    return ReportFolder(out, EarlierReport(out).wrote, inputs)
+
+
+def _begun(
+    out: Path, results: Record, names: Iterable[str], inputs: Collection[Path] = ()
+) -> ReportFolder:
+    folder = _folder(out, inputs)
+    folder.check(names)
+    # First, so that nothing that goes wrong in drawing can cost the numbers.
+    folder.write({RESULTS: files.as_json(results)})
+    return folder
 
 
 def _numbered(prefix: str, names: Iterable[str], start: int) -> dict[str, str]:
@@ -71,35 +113,20 @@ def _draw(
     return pictures, contents
 
 
-def _save(
-    out: Path, html: str, charts: Mapping[str, Chart], tables: Mapping[str, Table], drawn: Contents
+def _finish(
+    folder: ReportFolder,
+    html: str,
+    charts: Mapping[str, Chart],
+    tables: Mapping[str, Table],
+    drawn: Contents,
 ) -> Path:
-    contents = dict(drawn)
+    texts = {PAGE: html}
     for name, chart in charts.items():
-        contents[f"figures/{name}.csv"] = escaping.csv_text(model.CSV_HEADER, model.rows(chart))
+        texts[f"figures/{name}.csv"] = escaping.csv_text(model.CSV_HEADER, model.rows(chart))
     for name, table in tables.items():
-        contents[f"tables/{name}.tex"] = formats.as_latex(table, name)
-        contents[f"tables/{name}.md"] = formats.as_markdown(table)
-        contents[f"tables/{name}.csv"] = formats.as_csv(table)
-    contents[PAGE] = html
-    for path, content in contents.items():
-        if isinstance(content, str):
-            files.write_text(out / path, content)
-        else:
-            files.write_bytes(out / path, content)
-    try:
-        (out / "figures").mkdir(exist_ok=True)
-        for path in _own_paths() - contents.keys():
-            (out / path).unlink(missing_ok=True)
-    except OSError as error:
-        raise files.cannot_write(out, error) from error
-    return out / PAGE
-
-
-def _own_paths() -> set[str]:
-    """Every file that any report could write. Others in the folder are the user's."""
-    images = [f"{suffix}.{form}" for suffix in _SUFFIXES.values() for form in ("pdf", "png")]
-    return {
-        *(f"figures/{name}{end}" for name in (*CHARTS, *CHART_NAMES) for end in (*images, ".csv")),
-        *(f"tables/{name}.{form}" for name in TABLES for form in ("tex", "md", "csv")),
-    }
+        texts[f"tables/{name}.tex"] = formats.as_latex(table, name)
+        texts[f"tables/{name}.md"] = formats.as_markdown(table)
+        texts[f"tables/{name}.csv"] = formats.as_csv(table)
+    contents = drawn | {name: files.as_utf8(text) for name, text in texts.items()}
+    folder.write(contents, obsolete=set(report_names()) - {RESULTS})
+    return folder.path / PAGE

@@ -78,13 +78,15 @@ def read_card(folder: Path) -> Card:
     if not intact:
         raise InputError(
             f"{folder / WEIGHTS} is missing, damaged or another model's. Copy the whole folder "
-            "again, or repeat the export."
+            "again, or export to a new folder."
         )
     return card
 
 
-def is_export(folder: Path) -> bool:
-    return _marked_json(folder) is not None
+def listed_files(folder: Path) -> dict[str, str] | None:
+    """The checksums in the card of the export in `folder`; None where there is no export."""
+    values = _marked_json(folder)
+    return None if values is None else dict(values.get("files") or {})
 
 
 def _marked_json(folder: Path) -> dict[str, Any] | None:

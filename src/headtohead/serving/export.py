@@ -1,9 +1,8 @@
 """A study's chosen run, written as a folder that needs neither the study nor its data."""
 
 import shutil
-import uuid
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+import tempfile
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,21 +10,24 @@ import safetensors.torch
 
 from headtohead.errors import InputError
 from headtohead.serving.assembly import assemble
-from headtohead.serving.card import CARD, ONNX, WEIGHTS, Card, is_export, write_card
+from headtohead.serving.card import CARD, ONNX, WEIGHTS, Card, listed_files, write_card
 from headtohead.serving.checks import check_logits
 from headtohead.serving.choice import choose_run
 from headtohead.serving.classifier import Folder, admit_own_code
 from headtohead.serving.model import open_model
 from headtohead.serving.onnx_file import require_onnx, write_onnx
 from headtohead.store import files
-from headtohead.store.studies import StudyFolder, check_no_file
+from headtohead.store.destination import Destination
+from headtohead.store.studies import StudyFolder
 
 
 def export_model(
     study: Path, out: Path, arm: str | None, onnx: bool, code_folders: Sequence[Folder]
 ) -> Card:
     """Write the model to `out`, once it has been reloaded and has passed its checks."""
-    _check_destination(out)
+    names = [CARD, WEIGHTS, ONNX] if onnx else [CARD, WEIGHTS]
+    destination = _destination(out)
+    destination.check(names)
     if onnx:
         require_onnx()
     chosen = choose_run(StudyFolder(study), arm)
@@ -35,7 +37,8 @@ def export_model(
             "model that was tested. Restore the file, or run the study again."
         )
     card, state = assemble(chosen)
-    with _staged(out) as stage:
+    with tempfile.TemporaryDirectory() as temporary:
+        stage = Path(temporary)
         files.write_bytes(stage / WEIGHTS, safetensors.torch.save(state))
         checksums = {WEIGHTS: files.checksum(stage / WEIGHTS)}
         write_card(stage, replace(card, files=checksums))
@@ -46,32 +49,18 @@ def export_model(
             checksums[ONNX] = files.checksum(stage / ONNX)
         card = replace(card, checks=checks, files=checksums)
         write_card(stage, card)
+        contents = {name: (stage / name).read_bytes() for name in names}
+    destination.write(contents, obsolete=[ONNX])
     return card
 
 
-def _check_destination(out: Path) -> None:
-    check_no_file(out)
-    occupied = any(not path.match(".*.partial") for path in out.glob("*"))
-    if occupied and not is_export(out):
-        raise InputError(f"{out} holds other files, and is no export. Choose a new --out.")
-
-
-@contextmanager
-def _staged(out: Path) -> Iterator[Path]:
-    """A folder whose files replace those of the export in `out`. Other files there are kept."""
-    existed, stage = out.exists(), out / f".{uuid.uuid4().hex}.partial"
-    try:
-        yield stage
-        # The card first: after a kill the folder is still an export, and its checksums say
-        # that it is not whole.
-        (stage / CARD).replace(out / CARD)
-        (out / ONNX).unlink(missing_ok=True)
-        for path in list(stage.iterdir()):
-            path.replace(out / path.name)
-    except OSError as error:
-        raise files.cannot_write(out, error) from error
-    finally:
+def _destination(out: Path) -> Destination:
+    for stage in out.glob(files.PARTIAL):  # version 0.1.0, if killed, left a folder of that name
         shutil.rmtree(stage, ignore_errors=True)
-        if not existed:
-            with suppress(OSError):
-                out.rmdir()  # only if it is empty
+    checksums = listed_files(out)
+    if checksums is None and any(not path.match(files.PARTIAL) for path in out.glob("*")):
+        raise InputError(f"{out} holds other files, and is no export. Choose a new --out.")
+    return Destination(
+        out,
+        lambda path: path.name == CARD or files.checksum(path) == (checksums or {}).get(path.name),
+    )

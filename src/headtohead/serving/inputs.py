@@ -16,7 +16,7 @@ from headtohead.data.examples import Images
 from headtohead.data.images import UnreadableImage, decode, standardise
 from headtohead.data.unlabelled import read_inputs
 from headtohead.errors import InputError, unknown
-from headtohead.prose import quoted
+from headtohead.prose import counted, quoted
 from headtohead.serving.card import Card
 from headtohead.spec.data import DataSpec
 from headtohead.spec.parse import parse
@@ -70,8 +70,8 @@ def as_source(given: Any, card: Card, keys: Mapping[str, Any]) -> Source:
     _check_kind(card, images=source.vectors is None)
     if source.vectors is not None and source.vectors.shape[1] != card.preprocessing.shape[0]:
         raise InputError(
-            f"The input's vectors have {source.vectors.shape[1]} values, and the model takes "
-            f"{card.preprocessing.shape[0]}. Make them as the training data was made."
+            f"The input's vectors have {counted(source.vectors.shape[1], 'value')}, and the model "
+            f"takes {card.preprocessing.shape[0]}. Make them as the training data was made."
         )
     return source
 
@@ -101,8 +101,8 @@ def _check_kind(card: Card, images: bool) -> None:
         )
     if images and not card.takes_images:
         raise InputError(
-            f"This model takes vectors of {card.preprocessing.shape[0]} values, not images. "
-            "Give a table or an .npz file."
+            f"This model takes vectors of {counted(card.preprocessing.shape[0], 'value')}, not "
+            "images. Give a table or an .npz file."
         )
 
 

@@ -2,18 +2,16 @@
 
 from collections import Counter
 from dataclasses import dataclass, fields, replace
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from headtohead.prose import quoted
-from headtohead.report.escaping import csv_text
-from headtohead.store import files
 
 if TYPE_CHECKING:
     import pandas as pd
 
+COLUMNS = ("id", "prediction", "confidence", "raw_confidence", "feature_norm", "validity")
 _REASONS = {
     "zero": "no direction (zero)",
     "below_eps": "no direction (shorter than eps)",
@@ -48,7 +46,7 @@ class Predictions:
         """The columns of `headtohead predict`'s CSV file."""
         import pandas as pd
 
-        return pd.DataFrame(_columns(self))
+        return pd.DataFrame(columns_of(self))
 
 
 def only_valid(predictions: Predictions) -> Predictions:
@@ -67,22 +65,9 @@ def describe_invalid(predictions: Predictions) -> str:
     return f"{share} inputs cannot be classified ({'; '.join(kinds)})"
 
 
-def write_csv(path: Path, predictions: Predictions) -> None:
-    columns = _columns(predictions)
-    cells = (map(_cell, column.tolist()) for column in columns.values())
-    files.write_text(path, csv_text(list(columns), zip(*cells, strict=True)))
-
-
-def _cell(value: Any) -> str | None:
-    if not isinstance(value, float):
-        return value
-    return None if np.isnan(value) else f"{value:.7g}"
-
-
-def _columns(predictions: Predictions) -> dict[str, np.ndarray]:
-    names = ("prediction", "confidence", "raw_confidence", "feature_norm", "validity")
+def columns_of(predictions: Predictions) -> dict[str, np.ndarray]:
     labelled = {} if predictions.labels is None else {"label": predictions.labels}
     return {
         "id": predictions.ids,
-        **{name: getattr(predictions, name) for name in names},
+        **{name: getattr(predictions, name) for name in COLUMNS[1:]},
     } | labelled

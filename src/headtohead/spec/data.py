@@ -3,6 +3,7 @@
 import codecs
 import re
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 
 from headtohead.errors import InputError
@@ -75,6 +76,12 @@ class DataSpec:
         self._check_pattern()
         self._check_encoding()
         self._check_extra_names()
+
+    @property
+    def paths(self) -> list[Path]:
+        """Every file or folder that is read."""
+        extras = (*self.shifted.values(), *self.unseen.values(), *self.episodes.values())
+        return [Path(path) for path in (self.path, *extras) if path]
 
     def _check_pattern(self) -> None:
         try:

@@ -5,6 +5,7 @@ from typing import Literal
 
 from headtohead.errors import InputError
 from headtohead.spec.data import DataSpec
+from headtohead.spec.limits import check_limit
 from headtohead.spec.parse import require
 from headtohead.spec.run import Auto, Recipe, Runtime
 
@@ -102,3 +103,8 @@ class Request:
     dry_run: bool
     figures: bool
     command: str  # what to type to repeat it
+
+    def __post_init__(self) -> None:
+        check_limit("trials", self.study.trials)
+        check_limit("seeds", self.study.seeds)
+        check_limit("epochs", max(arm.recipe.epochs for arm in self.study.arms))

@@ -1,11 +1,12 @@
 """Atomic writes, strict JSON, checksums and the per-user cache."""
 
+import errno
 import hashlib
 import json
 import os
 import uuid
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -14,23 +15,41 @@ import platformdirs
 
 from headtohead.errors import InputError, StorageError
 
+Content = bytes | Callable[[BinaryIO], object]  # a function spares a large file's copy in memory
+PARTIAL = "." + "[0-9a-f]" * 32 + ".partial"
 
-@contextmanager
-def atomic(path: Path) -> Iterator[BinaryIO]:
-    """A file that appears at `path` whole, or not at all."""
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+
+def write_together(contents: Mapping[Path, Content], attempts: int = 3) -> None:
+    """Each file appears whole or not at all, and none appears until all are on the disk."""
+    partials = {path: path.with_name(f".{uuid.uuid4().hex}.partial") for path in contents}
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
+        for path, content in contents.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with partials[path].open("wb") as file:
+                file.write(content) if isinstance(content, bytes) else content(file)
+                file.flush()
+                os.fsync(file.fileno())
+        for path, partial in partials.items():
+            partial.replace(path)
     except OSError as error:
-        raise cannot_write(path, error) from error
+        # Another command's `remove_partials` cannot tell ours from those of a killed process.
+        if attempts == 1 or error.errno not in (errno.ENOENT, errno.ESTALE):
+            raise cannot_write(path, error) from error
+        write_together(contents, attempts - 1)
     finally:
+        remove(partials.values())
+
+
+def remove(paths: Iterable[Path]) -> None:
+    """For our own leftovers, which do no harm if they must stay."""
+    for path in list(paths):
         with suppress(OSError):
-            partial.unlink()
+            path.unlink()
+
+
+def remove_partials(folder: Path, *subfolders: str) -> None:
+    """Remove what a killed process left half written. `subfolders` are glob patterns."""
+    remove(path for sub in (".", *subfolders) for path in folder.glob(f"{sub}/{PARTIAL}"))
 
 
 def cannot_write(path: Path, error: OSError) -> StorageError:
@@ -40,22 +59,28 @@ def cannot_write(path: Path, error: OSError) -> StorageError:
     )
 
 
+def as_utf8(text: str) -> bytes:
+    return text.encode("utf-8", "backslashreplace")
+
+
+def as_json(value: Any) -> bytes:
+    return as_utf8(json.dumps(strict(value), indent=1, ensure_ascii=False) + "\n")
+
+
 def write_bytes(path: Path, content: bytes) -> None:
-    with atomic(path) as file:
-        file.write(content)
+    write_together({path: content})
 
 
 def write_text(path: Path, text: str) -> None:
-    write_bytes(path, text.encode("utf-8", "backslashreplace"))
+    write_bytes(path, as_utf8(text))
 
 
 def write_json(path: Path, value: Any) -> None:
-    write_text(path, json.dumps(strict(value), indent=1, ensure_ascii=False) + "\n")
+    write_bytes(path, as_json(value))
 
 
-def write_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
-    with atomic(path) as file:
-        np.savez(file, allow_pickle=False, **arrays)
+def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
+    write_together({path: lambda file: np.savez(file, **arrays)})
 
 
 def read_json(path: Path) -> Any:
@@ -64,7 +89,8 @@ def read_json(path: Path) -> Any:
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
     with np.load(path, allow_pickle=False) as archive:
-        return dict(archive)
+        # Under NumPy 2.0 and 2.1, version 0.1.0 stored its `allow_pickle` argument as an array.
+        return {name: archive[name] for name in archive if name != "allow_pickle"}
 
 
 def strict(value: Any) -> Any:

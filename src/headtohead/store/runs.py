@@ -1,6 +1,6 @@
 """Saved runs: their identity, their files, and whether they can be believed."""
 
-import shutil
+import re
 import zipfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -128,8 +128,7 @@ class RunFolder:
         checksums = {path.name: files.checksum(path) for path in written}
         whole = files.strict({"format": FORMAT, **record, "files": checksums, "shared": shared})
         files.write_json(self.record_file, {**whole, "checksum": files.digest(whole)})
-        for leftover in (self.failure_file, *self.path.glob(".*.partial")):
-            leftover.unlink(missing_ok=True)
+        files.remove([self.failure_file])
 
     def save_arrays(self, part: str, arrays: Arrays) -> None:
         files.write_arrays(self.path / f"{part}.npz", arrays)
@@ -163,7 +162,9 @@ class RunFolder:
 
     def discard(self) -> None:
         self.record_file.unlink(missing_ok=True)
-        shutil.rmtree(self.path, ignore_errors=True)
+        arrays = [*self.path.glob("*.npz")]
+        ours = [p for p in arrays if re.fullmatch(r"val|test|model|extra-\d+", p.stem)]
+        _clear(self.path, [*ours, self.weights, self.events, self.failure_file])
 
     def save_failure(self, error: str, traceback: str) -> None:
         files.write_json(self.failure_file, {"error": error, "traceback": traceback})
@@ -203,7 +204,15 @@ class StackFolder:
         files.write_json(self.path / "members.json", self.members)
 
     def remove(self) -> None:
-        shutil.rmtree(self.path, ignore_errors=True)
+        _clear(self.path, [self.checkpoint, self.path / "members.json"])
+
+
+def _clear(folder: Path, ours: Sequence[Path]) -> None:
+    """Remove our files, and the folder unless the user has put others there."""
+    files.remove(ours)
+    files.remove_partials(folder)
+    with suppress(OSError):
+        folder.rmdir()
 
 
 def begun_stacks(root: Path) -> list[StackFolder]:

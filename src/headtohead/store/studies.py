@@ -1,6 +1,6 @@
 """The folder of a study or a sweep, and its `study.json`."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,16 +10,27 @@ from filelock import FileLock
 
 from headtohead.errors import InputError
 from headtohead.store import files
-from headtohead.store.reports import RESULTS
+from headtohead.store.destination import Destination, check_folder
+from headtohead.store.reports import LEDGER, saved_kind
 from headtohead.store.runs import FORMAT, RunFolder, lock_at
 
 Manifest = dict[str, Any]
 DEFAULT_PARENT = Path("outputs")
+_PLAIN_NAMES = ("locks/study", "launcher/launcher.log", "launcher/optimization_results.yaml")
 
 
-def check_no_file(out: Path) -> None:
-    if any(path.is_file() for path in (out, *out.parents)):
-        raise InputError(f"The output {out} is a file, or lies inside one. Name a folder.")
+def check_no_other_study(out: Path, reported: Sequence[Path]) -> None:
+    """A study's folder holds that study's own report, and no other."""
+    if StudyFolder(out).exists() and [path.resolve() for path in reported] != [out.resolve()]:
+        raise InputError(f"{out} holds another study. Choose another output folder.")
+
+
+def check_apart(out: Path, inputs: Iterable[Path]) -> None:
+    """Refuse an output folder that holds part of an input, to which our figures would add."""
+    occupied = any(out.glob("*")) and not (StudyFolder(out).exists() or (out / LEDGER).exists())
+    for source in (path.resolve() for path in inputs if path.is_dir()):
+        if out.resolve() == source or (occupied and out.resolve().is_relative_to(source)):
+            raise InputError(f"The output {out} is part of the data in {source}. Choose another.")
 
 
 @dataclass(frozen=True)
@@ -61,21 +72,25 @@ class StudyFolder:
             files.check_format(manifest["format"], FORMAT, self.manifest_file)
         if stated != files.digest(manifest):
             raise InputError(
-                f"{self.manifest_file} is damaged. Restore it; or delete it and repeat the "
-                "command, which reuses the finished runs."
+                f"{self.manifest_file} is damaged, or headtohead did not write it. For a study, "
+                "restore it, or move it away and repeat the command, which reuses the finished "
+                "runs. Otherwise choose another folder."
             )
         return manifest
 
     def check_usable(self, kind: str) -> None:
         """Refuse a folder whose contents we would overwrite or mix with."""
-        check_no_file(self.path)
-        if self.exists():
-            found = self.read()["kind"]
-        else:
-            foreign = (self.path / RESULTS).exists() and not (self.path / "runs").exists()
-            found = "report" if foreign else kind
+        check_folder(self.path)
+        found = self.read()["kind"] if self.exists() else kind
+        if not self.exists() and not any(self.path.glob("runs/*/run.json")):
+            found = "report" if saved_kind(self.path) else kind
+            # All other names in a study are checksums, which no file of a user's has by chance.
+            Destination(self.path, lambda path: not path.stat().st_size).check(_PLAIN_NAMES)
         if found != kind:
             raise InputError(f"{self.path} already holds a {found}. Choose another out=.")
+
+    def remove_partials(self) -> None:
+        files.remove_partials(self.path, "splits", "shared", "runs/*", "stacks/*", "launcher/**")
 
     @contextmanager
     def editing(self, kind: str) -> Iterator[Manifest]:

@@ -38,14 +38,22 @@ def run_study(prepared: Prepared, folder: StudyFolder, launcher: Launcher | None
 
 
 def print_plan(prepared: Prepared, folder: StudyFolder) -> None:
-    plan = prepared.plan
-    saved = _saved_or_new_round(prepared, folder.read() if folder.exists() else {})
-    finals = _final_runs(plan, saved.choices)
-    known = [run for runs in finals.values() for run in runs]
-    chosen = len(finals) == len(plan.study.arms)
-    for line in study_lines(prepared, prepared.runner(folder, None), known if chosen else []):
+    for line in study_lines(prepared, prepared.runner(folder, None), _all_runs(prepared, folder)):
         say(line)
     say(f"Folder: {folder.path}")
+
+
+def disk_needed(prepared: Prepared, folder: StudyFolder) -> int:
+    return prepared.runner(folder, None).disk_needed(_all_runs(prepared, folder), prepared.sample)
+
+
+def _all_runs(prepared: Prepared, folder: StudyFolder) -> list[RunSpec]:
+    """Untuned runs stand in for the final ones whose settings are still to be chosen."""
+    plan = prepared.plan
+    saved = _saved_or_new_round(prepared, folder.read() if folder.exists() else {})
+    chosen = _final_runs(plan, saved.choices)
+    finals = (chosen.get(arm.name) or plan.final_runs(arm, {}) for arm in plan.study.arms)
+    return [*plan.tuning_runs(), *(run for runs in finals for run in runs)]
 
 
 def find_folder(prepared: Prepared, parent: Path | None = None) -> StudyFolder:

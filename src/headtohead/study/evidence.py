@@ -183,6 +183,7 @@ def _info(
         "chosen": chosen | arm.tuned_settings() | ({method.setting: strength} if method else {}),
         "description": describe_arm(spec),
         "note": caveat(spec),
+        "adjust": None if spec.adjust == "none" else spec.adjust,
         "differences": differences(spec, baseline),
         "contract": adjusted_contract(records[0]["contract"], spec.adjust),
         "scale_policy": spec.recipe.scale and spec.recipe.scale.policy,

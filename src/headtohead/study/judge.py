@@ -5,6 +5,7 @@ from typing import Any
 
 from headtohead.analysis.records import Evidence
 from headtohead.errors import InputError, RunError
+from headtohead.prose import counted
 from headtohead.store.studies import StudyFolder
 from headtohead.study.evidence import TestedArm, failures, gather, planned_result, results_of
 from headtohead.study.fairness import unequal_treatment
@@ -37,8 +38,9 @@ def study_results(folder: StudyFolder, round_: Round | None = None) -> dict[str,
     if not arms:
         first = failed[0]
         raise RunError(
-            f"No arm has a result: {len(failed)} runs failed. The first, {first['label']}: "
-            f"{first['error']}\nIts traceback is in {folder.run(first['run']).failure_file}"
+            f"No arm has a result: {counted(len(failed), 'run')} failed. The first, "
+            f"{first['label']}: {first['error']}\n"
+            f"Its traceback is in {folder.run(first['run']).failure_file}"
         )
     exploratory = planned is not None and planned.key != current.key
     evidence = _evidence(current, arms, reader, exploratory)

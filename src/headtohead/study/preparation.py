@@ -12,6 +12,7 @@ from headtohead.data.load import load_dataset
 from headtohead.errors import InputError
 from headtohead.models.own import add_import_paths
 from headtohead.report.style import check_style
+from headtohead.spec.limits import check_limit
 from headtohead.spec.parse import plain
 from headtohead.spec.study import Request
 from headtohead.store.files import digest
@@ -76,6 +77,9 @@ def prepare(
         count = max(_SAMPLED_IMAGES, request.study.arms[0].recipe.batch_size)
         loaded[key] = bench, bench.sampled(count if images else _SAMPLED_VECTORS)
     bench, sample = loaded[key]
+    recipe = request.study.arms[0].recipe
+    steps = recipe.epochs * recipe.steps_per_epoch(len(bench.dataset.train))
+    check_limit("The number of steps in a run", steps, "Lower epochs, or raise batch_size.")
     arms = tuple(suit(arm, request.dataset, sample, training_device) for arm in request.study.arms)
     dataset = bench.dataset
     study = replace(request.study, arms=arms, tolerance=tolerance)

@@ -10,6 +10,7 @@ from headtohead.spec.data import DataSpec
 from headtohead.spec.run import RunSpec, Runtime
 from headtohead.store.runs import begun_stacks, run_id
 from headtohead.store.studies import StudyFolder
+from headtohead.training.estimate import saved_bytes
 from headtohead.training.inputs import Workbench
 from headtohead.training.jobs import Job, Launcher, discard_damaged_checkpoint, execute
 from headtohead.training.packing import pack
@@ -25,6 +26,7 @@ class Runner:
 
     def finish(self, label: str, specs: Sequence[RunSpec]) -> None:
         """Afterwards each run is finished, or has a saved failure."""
+        self.folder.remove_partials()
         self._discard_damaged(specs)
         self._clear_finished_stacks()
         jobs = self.jobs(specs)
@@ -62,6 +64,11 @@ class Runner:
         stacks += pack(list(left.values()), self.runtime, self.bench.device, self._sizes)
         root = self.folder.path.resolve()
         return [Job(root, self.dataset, tuple(stack), self.runtime) for stack in stacks]
+
+    def disk_needed(self, specs: Sequence[RunSpec], sample: Workbench) -> int:
+        """About how many bytes the unfinished runs among `specs` will take."""
+        left = [spec for job in self.jobs(specs) for spec in job.runs]
+        return saved_bytes(left, self.bench.dataset, sample)
 
     def _sizes(self, spec: RunSpec) -> tuple[tuple[int, ...], int]:
         return self.bench.inputs(spec.recipe).shape, len(self.bench.dataset.classes)

@@ -6,9 +6,10 @@ import numpy as np
 
 from headtohead.analysis.interval import smallest_visible_difference
 from headtohead.analysis.metrics import deciding_metric
+from headtohead.analysis.phrases import amount
 from headtohead.data.examples import Dataset
 from headtohead.progress import duration
-from headtohead.prose import counted
+from headtohead.prose import byte_size, counted
 from headtohead.spec.run import RunSpec
 from headtohead.store.runs import run_id
 from headtohead.study.describe import describe_arm, differences
@@ -25,11 +26,13 @@ _CLASSES_LISTED = 30
 def data_lines(dataset: Dataset, by_class: bool) -> Iterator[str]:
     parts = {"train": dataset.train, "validation": dataset.val, "test": dataset.test}
     counts = {n: np.bincount(p.labels, minlength=len(dataset.classes)) for n, p in parts.items()}
-    shape = "×".join(map(str, dataset.shape))
-    kind = f"images of {shape}" if len(dataset.shape) == 3 else f"vectors of {shape} values"
+    kind = f"images of {'×'.join(map(str, dataset.shape))}"
+    if len(dataset.shape) == 1:
+        kind = f"vectors of {counted(dataset.shape[0], 'value')}"
     yield f"Data: {dataset.name}, {len(dataset.classes):,} classes, {kind}"
     for name, count in counts.items():
-        yield f"  {name}: {count.sum():,} examples, {count.min():,} to {count.max():,} a class"
+        each = " to ".join(dict.fromkeys(f"{end:,}" for end in (count.min(), count.max())))
+        yield f"  {name}: {counted(count.sum(), 'example')}, {each} a class"
     yield from (f"  {note}" for note in dataset.notes)
     if by_class:
         yield "  By class (train / validation / test):"
@@ -40,10 +43,7 @@ def data_lines(dataset: Dataset, by_class: bool) -> Iterator[str]:
     yield from (f"  Warning: {warning}" for warning in dataset.warnings)
 
 
-def study_lines(
-    prepared: Prepared, runner: Runner, known_finals: Sequence[RunSpec]
-) -> Iterator[str]:
-    """`known_finals` are the final runs, where an earlier command has already chosen them."""
+def study_lines(prepared: Prepared, runner: Runner, runs: Sequence[RunSpec]) -> Iterator[str]:
     plan, dataset = prepared.plan, prepared.bench.dataset
     study, baseline = plan.study, plan.study.arms[0]
     yield from data_lines(dataset, by_class=prepared.request.dry_run)
@@ -53,15 +53,14 @@ def study_lines(
         changes = ", ".join(f"{key}={value}" for key, value in differences(arm, baseline).items())
         detail = "the baseline" if arm is baseline else changes or "no difference"
         yield f"  {arm.name}: {describe_arm(arm)} ({detail})"
-    finals = known_finals or [run for arm in study.arms for run in plan.final_runs(arm, {})]
     yield from _budget_lines(plan)
-    yield from work_lines(prepared, runner, [*plan.tuning_runs(), *finals])
+    yield from work_lines(prepared, runner, runs)
     visible = smallest_visible_difference(
         dataset.test.labels, dataset.test.groups, study.metric, len(study.arms) - 1
     )
     if visible is not None:
         metric = deciding_metric(study.metric)
-        size = f"{100 * visible:.2g} points" if metric.unit == "rate" else f"{visible:.2g}"
+        size = amount(float(f"{visible:.2g}"), metric)
         line = f"This test set can show a difference in {metric.name} of roughly {size} or more."
         grouped = dataset.test.groups is not None
         yield line + " It takes more if the examples of a group are much alike." * grouped
@@ -88,7 +87,7 @@ def work_lines(prepared: Prepared, runner: Runner, specs: Sequence[RunSpec]) -> 
         yield line
         return
     images, seconds = encoding_seconds(specs[0], prepared.bench)
-    line += f"; {images:,} images to encode" if images else ""
+    line += f"; {counted(images, 'image')} to encode" if images else ""
     timed: dict[object, float | None] = {}
     for stack in stacks:
         recipe = stack[0].recipe
@@ -98,4 +97,8 @@ def work_lines(prepared: Prepared, runner: Runner, specs: Sequence[RunSpec]) -> 
             timed[kind] = stack_seconds(stack, prepared.bench, prepared.sample)
         seconds += timed[kind] or 0.0
     device = describe(prepared.bench.device)
-    yield f"{line}; roughly {duration(seconds)} of training on this machine ({device})"
+    if None in timed.values():
+        yield f"{line}; their time is unknown, because a trial step raised an error"
+    else:
+        yield f"{line}; roughly {duration(seconds)} of training on this machine ({device})"
+    yield f"Disk: about {byte_size(runner.disk_needed(specs, prepared.sample))}"

@@ -7,8 +7,9 @@ from headtohead.errors import InputError
 from headtohead.progress import say
 from headtohead.spec.parse import plain
 from headtohead.spec.run import RunSpec
+from headtohead.store.destination import check_space
 from headtohead.store.runs import run_id
-from headtohead.store.studies import StudyFolder
+from headtohead.store.studies import StudyFolder, check_apart
 from headtohead.study.preparation import Prepared
 from headtohead.study.reader import RunReader
 from headtohead.study.select import choose
@@ -39,12 +40,17 @@ class Outcome:
 
 def print_sweep(points: Sequence[Point], folder: StudyFolder) -> None:
     _check_folder(points, folder)
+    needed = 0
     for group in _by_workbench(points):
         prepared = group[0].prepared
         lines = list(data_lines(prepared.bench.dataset, by_class=prepared.request.dry_run))
-        lines += work_lines(prepared, prepared.runner(folder, None), [p.run for p in group])
+        runner, runs = prepared.runner(folder, None), [point.run for point in group]
+        lines += work_lines(prepared, runner, runs)
+        needed += runner.disk_needed(runs, prepared.sample)
         say("\n".join(lines))
     say(f"Folder: {folder.path}")
+    if not points[0].prepared.request.dry_run:
+        check_space(folder.path, needed)
 
 
 def run_sweep(
@@ -76,6 +82,7 @@ def _deciding(point: Point) -> dict[str, object]:
 def _check_folder(points: Sequence[Point], folder: StudyFolder) -> None:
     """Runs may be added to a sweep, but what decides between them is fixed from the start."""
     folder.check_usable("sweep")
+    check_apart(folder.path, {path for p in points for path in p.prepared.request.dataset.paths})
     saved = folder.read() if folder.exists() else {}
     for key, value in _deciding(points[0]).items():
         if any(_deciding(point)[key] != value for point in points):

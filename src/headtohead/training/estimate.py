@@ -1,4 +1,4 @@
-"""How long stacks will take, from a few real steps on a sample of the training data."""
+"""The time and disk space that runs will take. Time comes from a few real steps on a sample."""
 
 import time
 from collections.abc import Sequence
@@ -7,15 +7,19 @@ from itertools import islice
 
 import numpy as np
 
+from headtohead.data.examples import Dataset
 from headtohead.errors import InputError
+from headtohead.models.network import build_encoder
 from headtohead.spec.run import RunSpec
 from headtohead.training.devices import numerics, synchronise
 from headtohead.training.inputs import Workbench
 from headtohead.training.loop import Stack
+from headtohead.training.outputs import _WIDEST_COVARIANCE as WIDEST_COVARIANCE
 
 _FORWARD_SHARE = 1 / 3  # of a training step, which also goes backward
 _SAVING_SECONDS = 0.03  # a run
 _ENOUGH_SECONDS = 0.1
+_FLOATS_OF_RECORDS = 6000  # a run's JSON, events and file-system blocks
 
 
 def stack_seconds(specs: Sequence[RunSpec], bench: Workbench, sample: Workbench) -> float | None:
@@ -60,3 +64,24 @@ def encoding_seconds(spec: RunSpec, bench: Workbench) -> tuple[int, float]:
     start = time.perf_counter()
     cache.encode(few)
     return count, (time.perf_counter() - start) * count / len(few)
+
+
+def saved_bytes(specs: Sequence[RunSpec], dataset: Dataset, sample: Workbench) -> int:
+    """About what these runs leave on the disk. `saving.py` writes what is counted here."""
+    extras = (len(dataset.test if x.kind == "corrupted" else x.load()) for x in dataset.extras)
+    rows = {"trial": len(dataset.val), "final": len(dataset.val) + len(dataset.test) + sum(extras)}
+    classes, floats = len(dataset.classes), 0
+    for role, encoder in dict.fromkeys((spec.role, repr(spec.recipe.encoder)) for spec in specs):
+        alike = [s for s in specs if (s.role, repr(s.recipe.encoder)) == (role, encoder)]
+        recipe, final = alike[0].recipe, role == "final"
+        try:
+            body, width = build_encoder(recipe.encoder, sample.inputs(recipe).shape)
+        except Exception:  # a user's own encoder: its runs will fail, and save their traceback
+            continue
+        own = (rows[role] + width) * classes + rows[role] + _FLOATS_OF_RECORDS
+        of_features = (rows[role] + classes) * width
+        if final:
+            own += classes * width + sum(tensor.numel() for tensor in body.state_dict().values())
+            of_features += width**2 if width <= WIDEST_COVARIANCE else 0
+        floats += len(alike) * own + (1 if recipe.encoder.fixed else len(alike)) * of_features
+    return 4 * floats

@@ -59,6 +59,7 @@ def risk(findings: Findings) -> Chart | None:
     panel = Panel(Axis("Coverage (%)", 100), Axis("Error rate (%)", 100, limits=(0, None)), series)
     caption = (
         "The error rate when a head answers only for the share of test examples that it is surest "
-        "of. Lower is better; at full coverage it is the ordinary error rate."
+        "of, by its raw confidence. Lower is better; at full coverage it is the ordinary "
+        "error rate."
     )
     return Chart("Risk against coverage", caption, [panel], arm_keys(arms))

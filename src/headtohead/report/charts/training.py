@@ -1,9 +1,11 @@
 """Training epoch by epoch, and results against a fixed scale."""
 
+from headtohead.prose import listed
 from headtohead.report.charts.model import Axis, Chart, Guide, Key, Panel, Series
 from headtohead.report.charts.parts import arm_keys, drawn, mean_and_range, spans_decades
-from headtohead.report.findings import Findings, dig
+from headtohead.report.findings import Findings, Record, dig
 
+BEFORE = "before adjustment"
 _FEWEST_SCALES = 3
 _AGAINST_SCALE = ("accuracy", "nll", "ece", "nll_scaled", "ece_scaled")
 
@@ -25,7 +27,7 @@ def curves(findings: Findings) -> Chart | None:
     panels = []
     for name, (label, factor) in quantities.items():
         series = [
-            Series("line", name, range(1, len(c["mean"]) + 1), c["mean"], arm, c["low"], c["high"])
+            _curve(findings, arm, name, c)
             for arm, c in drawn(findings, "curves", name).items()
             if any(value is not None for value in c["mean"])
         ]
@@ -41,7 +43,27 @@ def curves(findings: Findings) -> Chart | None:
         "improving at its end asks for more epochs. Training losses of different objectives, such "
         "as those with a margin, cannot be compared."
     )
-    return Chart("Training", caption, panels, arm_keys(drawn(findings, "curves")), (2, 3))
+    adjusted = [arm for arm in drawn(findings, "curves") if arm in findings.having("adjust")]
+    if adjusted:
+        caption += (
+            f" The curves of {listed(adjusted)} precede the adjustment, which is made after "
+            "training, so they do not end at the reported scores."
+        )
+    if findings.shared.get("checkpoint", "last") != "last":
+        caption += " The tested model is that of the best epoch, which need not be the last."
+    if findings.shared.get("precision", "float32") != "float32":
+        caption += " Curves are in the precision of training, and reported scores in float32."
+    keys = [
+        Key(f"{arm}, {BEFORE}" if arm in adjusted else arm, "path", arm)
+        for arm in drawn(findings, "curves")
+    ]
+    return Chart("Training", caption, panels, keys, (2, 3))
+
+
+def _curve(findings: Findings, arm: str, name: str, curve: Record) -> Series:
+    epochs = range(1, len(curve["mean"]) + 1)
+    labels = [BEFORE] * len(epochs) if arm in findings.having("adjust") else []
+    return Series("line", name, epochs, curve["mean"], arm, curve["low"], curve["high"], labels)
 
 
 def against_scale(findings: Findings) -> Chart | None:

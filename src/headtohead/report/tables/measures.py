@@ -101,7 +101,13 @@ def extra_sets(findings: Findings, kinds: Sequence[str]) -> Table:
                 rows.append((findings.metric(name), stats))
     title = "Unseen classes" if "unseen" in kinds else "All metrics under shift"
     columns = [names("set", "Test set", sets), *_metrics_by_arm(findings, rows)]
-    return Table(title, spread_note(findings), columns, keys=2)
+    caption = spread_note(findings)
+    if any(metric.name == "accepted_confidence" for metric, _ in rows):
+        caption += (
+            " Each threshold accepts 95% of the test examples. The calibrated confidence is the "
+            "top probability after temperature scaling, which an exported model gives."
+        )
+    return Table(title, caption, columns, keys=2)
 
 
 def _extra_stats(findings: Findings, extra: Record, metric: str) -> list[Record]:

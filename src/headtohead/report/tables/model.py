@@ -56,7 +56,7 @@ def scores(key: str, heading: str, metric: Metric, values: Iterable[float | None
 
 
 def stat_cells(metric: Metric, stats: Sequence[Record]) -> list[Cell]:
-    """Mean ± standard deviation over seeds, all to the same digit."""
+    """Mean ± standard deviation over seeds, to the same digit wherever that shows the spread."""
     decimals = digits.places(metric, [stat.get("std") for stat in stats])
     constant = not any((stat.get("std") or 0) > 1e-12 for stat in stats)
     if constant and metric.unit == "number" and all((s.get("mean") or 0) % 1 == 0 for s in stats):
@@ -64,9 +64,13 @@ def stat_cells(metric: Metric, stats: Sequence[Record]) -> list[Cell]:
     cells = []
     for stat in stats:
         mean, std = stat.get("mean"), stat.get("std")
-        text = digits.shown(mean, metric, decimals)
-        if mean is not None and std is not None and (decimals or not constant):
-            text += f" ± {digits.shown(std, metric, decimals)}"
+        own = decimals
+        # Arms can differ by orders of magnitude, and 0.76 ± 0.15 must not become 1 ± 0.
+        if metric.unit != "rate" and std and round(std, decimals) == 0 and not constant:
+            own = max(decimals, digits.places(metric, [std]))
+        text = digits.shown(mean, metric, own)
+        if mean is not None and std is not None and (own or not constant):
+            text += f" ± {digits.shown(std, metric, own)}"
         cells.append(Cell(text, mean, {"std": std}))
     return cells
 

@@ -1,10 +1,12 @@
 """What `compare` and `audit` return."""
 
 import io
+import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from headtohead.console import printable
 from headtohead.errors import InputError, unknown
 from headtohead.report.findings import Findings, Record
 from headtohead.report.frames import FRAMES
@@ -13,6 +15,8 @@ from headtohead.report.style import STYLE, Style, looks, styled
 from headtohead.report.tables import outcome
 from headtohead.store import files
 from headtohead.store.reports import FORMAT, RESULTS
+from headtohead.store.studies import check_no_other_study
+from headtohead.study.outputs import RunOutputs, final_outputs
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -78,6 +82,15 @@ class Result(Mapping[str, Any]):
         every = dict.fromkeys([*columns.split(), *(key for row in rows for key in row)])
         return pd.DataFrame(rows, columns=list(every))
 
+    def outputs(self, arm: str) -> list[RunOutputs | None]:
+        """One record for each final run of `arm`, or None where it diverged.
+
+        Its logits are those that the reported scores came from, adjustments included.
+        """
+        if arm not in self._findings.arms:
+            raise unknown("arm", arm, self._findings.arms)
+        return final_outputs(self.folder, self.results, arm)
+
     def look(self, arm: str) -> dict[str, Any]:
         """The arm's `color` and `marker` in the report, as keywords for matplotlib."""
         if arm not in self._findings.arms:
@@ -89,7 +102,9 @@ class Result(Mapping[str, Any]):
         """Write the report to `out`, with `style` laid over ours. Returns the page's path."""
         from headtohead.report.write import write_report
 
-        return write_report(self.results, Path(out).expanduser(), style=style)
+        folder = Path(out).expanduser()
+        check_no_other_study(folder, [self.folder] if self.folder else [])
+        return write_report(self.results, folder, style=style)
 
     def __repr__(self) -> str:
         from rich.console import Console
@@ -99,7 +114,7 @@ class Result(Mapping[str, Any]):
         text = io.StringIO()
         console = Console(file=text, width=110, color_system=None, force_jupyter=False)
         print_findings(self._findings, console)
-        return text.getvalue().strip("\n")
+        return printable(text.getvalue().strip("\n"), sys.stdout)
 
     def _repr_html_(self) -> str:
         from headtohead.report.page import render

@@ -1,0 +1,86 @@
+"""The one rule for writing where a user may have files.
+
+We replace or remove only what we can show that we wrote, refuse a clash before writing anything,
+and never change an input.
+"""
+
+import os
+import shutil
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from headtohead.errors import InputError
+from headtohead.prose import byte_size, listing
+from headtohead.store import files
+
+
+@dataclass(frozen=True)
+class Destination:
+    folder: Path
+    wrote: Callable[[Path], bool]  # is this existing file ours, as we left it?
+    inputs: Collection[Path] = ()
+
+    def owns(self, name: str) -> bool:
+        path = self.folder / name
+        if not path.is_file() or path.is_symlink() or self._is_input(path):
+            return False
+        try:
+            return self.wrote(path)
+        except (OSError, ValueError):  # what we cannot read, we cannot show to be ours
+            return False
+
+    def check(self, names: Iterable[str]) -> None:
+        """Refuse unless each of `names` is free or ours."""
+        paths = {name: self.folder / name for name in names}
+        for parent in sorted({self.folder, *(path.parent for path in paths.values())}):
+            check_folder(parent)
+        for path in filter(self._is_input, paths.values()):
+            raise InputError(f"Writing {path} would overwrite the input. Choose another output.")
+        taken = sorted(n for n, path in paths.items() if os.path.lexists(path) and not self.owns(n))
+        if taken:
+            it = "it" if len(taken) == 1 else "them"
+            raise InputError(
+                f"{self.folder} holds {listing(taken)}, which would be overwritten. Either "
+                f"headtohead did not write {it}, or someone has changed {it} since. Nothing was "
+                f"written. Move or delete {it}, or choose another output."
+            )
+
+    def write(self, contents: Mapping[str, files.Content], obsolete: Iterable[str] = ()) -> None:
+        """Write `contents`, and remove those of the `obsolete` files that are ours."""
+        self.check(contents)
+        stale = [
+            self.folder / name for name in obsolete if name not in contents and self.owns(name)
+        ]
+        files.remove_partials(self.folder, *{Path(name).parent.as_posix() for name in contents})
+        files.write_together({self.folder / name: content for name, content in contents.items()})
+        try:
+            for path in stale:
+                path.unlink(missing_ok=True)
+        except OSError as error:
+            raise files.cannot_write(self.folder, error) from error
+
+    def _is_input(self, path: Path) -> bool:
+        return path.exists() and any(each.exists() and path.samefile(each) for each in self.inputs)
+
+
+def check_folder(folder: Path) -> None:
+    """Refuse a folder that cannot be made or written to."""
+    nearest = nearest_existing(folder)
+    if not nearest.is_dir():
+        raise InputError(f"Cannot write to {folder}: {nearest} is a file. Name a folder.")
+    if not os.access(nearest, os.W_OK):
+        raise InputError(f"Cannot write to {folder}: {nearest} is read-only. Name another folder.")
+
+
+def check_space(folder: Path, needed: int) -> None:
+    free = shutil.disk_usage(nearest_existing(folder)).free
+    if needed > free:
+        raise InputError(
+            f"The runs need about {byte_size(needed)} of disk, and {folder} has {byte_size(free)} "
+            "free. Make room, choose an out= on another disk, or use fewer trials, seeds or arms."
+        )
+
+
+def nearest_existing(path: Path) -> Path:
+    return next(each for each in (path, *path.absolute().parents) if os.path.lexists(each))

@@ -1,16 +1,21 @@
-"""The device path, as far as it can be checked with no GPU, and on one where there is."""
+"""Choosing a device and suiting it. tests/gpu trains on one."""
+
+from contextlib import nullcontext
 
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from headtohead.errors import InputError
 from headtohead.spec.model import EncoderSpec
-from headtohead.training.devices import choose_device, suited_precision
+from headtohead.training import devices
+from headtohead.training.devices import choose_device, full_float32, suited_precision
 from headtohead.training.inputs import Workbench
 from headtohead.training.loop import Stack
 from headtohead.training.packing import pack
 from tests.builders import final_runs, image_folder, prepared
+from tests.training.stacks import new_stack
 
 UPLOADS = (torch.ops.aten._to_copy.default, torch.ops.aten.lift_fresh.default)
 
@@ -110,7 +115,76 @@ def test_mixed_precision_is_for_the_encoder_alone(tmp_path):
     assert [history.curves["val_accuracy"][-1] for *_, history in stack.members()] == [1, 1, 1]
 
 
-@pytest.mark.parametrize(("kind", "precision"), [("mlp", "float32"), ("convnet", "bfloat16")])
-def test_only_heavy_encoders_get_bfloat16_on_a_gpu(kind, precision, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda _: True)
+@pytest.fixture
+def gpus(monkeypatch):
+    """Give the machine GPUs of these compute capabilities, and torch's build for CUDA 13."""
+
+    def install(*capabilities):
+        answers = {
+            "is_available": lambda: True,
+            "device_count": lambda: len(capabilities),
+            "device": nullcontext,
+            "get_arch_list": lambda: ["sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120"],
+            "get_device_name": lambda index: "Tesla",
+            "get_device_capability": lambda i: capabilities[i if isinstance(i, int) else 0],
+            "is_bf16_supported": lambda emulated=True: emulated or capabilities[0] >= (8, 0),
+        }
+        for name, answer in answers.items():
+            monkeypatch.setattr(torch.cuda, name, answer)
+        monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
+        devices._say_once.cache_clear()
+
+    return install
+
+
+def test_a_gpu_too_old_for_torch_gives_the_cpu_and_the_reason_once(gpus, capsys):
+    gpus((7, 0))
+    assert choose_device("auto") == choose_device("auto") == torch.device("cpu")
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "Tesla has compute capability 7.0" in line and "needs 7.5 or later" in line
+    with pytest.raises(InputError, match=r"capability 7\.0.*device=cpu"):
+        choose_device("cuda")
+
+
+def test_a_usable_gpu_is_preferred_to_an_old_one(gpus):
+    gpus((6, 0), (7, 5))
+    assert choose_device("auto") == torch.device("cuda:1")
+
+
+@pytest.mark.parametrize(
+    ("kind", "capability", "precision"),
+    [
+        ("mlp", (9, 0), "float32"),
+        ("convnet", (8, 0), "bfloat16"),
+        ("convnet", (7, 5), "float16"),
+        ("convnet", (6, 1), "float32"),
+    ],
+)
+def test_heavy_encoders_get_the_16_bits_that_the_gpu_has(gpus, kind, capability, precision):
+    gpus(capability)
     assert suited_precision(EncoderSpec(kind), torch.device("cuda")) == precision
+
+
+@pytest.mark.parametrize(("device", "channels_last"), [("cuda", True), ("mps", False)])
+def test_batch_norm_gets_channels_last_except_on_mps(images, monkeypatch, device, channels_last):
+    layout = devices.image_layout(torch.device(device))
+    monkeypatch.setattr("headtohead.training.bundle.image_layout", lambda _: layout)
+    study = prepared(f"data={images}", "augment=crop_flip", command="train")
+    stack, seen = new_stack(study, final_runs(study)), set()
+    for layer in stack.bundles[0].network.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            layer.register_forward_pre_hook(lambda _, inputs: seen.add(inputs[0].stride(1) == 1))
+    next(stack.train_epoch())
+    assert seen == {channels_last}
+
+
+@pytest.mark.parametrize("switch", [("allow_tf32", True), ("fp32_precision", "tf32")])
+def test_either_of_torchs_tf32_switches_is_turned_off_and_given_back(switch):
+    products = torch.backends.cuda.matmul
+    setattr(products, *switch)
+    try:
+        with full_float32():
+            assert (products.allow_tf32, products.fp32_precision) == (False, "ieee")
+        assert getattr(products, switch[0]) == switch[1]
+    finally:
+        torch.set_float32_matmul_precision("highest")

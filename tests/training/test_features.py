@@ -13,6 +13,7 @@ from torch import nn
 from torchvision import models
 
 from headtohead.data.images import ImagesInMemory
+from headtohead.data.loader import Loader
 from headtohead.models.pretrained import Backbone, load_backbone
 from headtohead.spec.model import EncoderSpec
 from headtohead.spec.preprocessing import Preprocessing
@@ -27,7 +28,7 @@ needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 
 
 def cache(backbone=FLATTEN):
-    return FeatureCache(backbone, "name", torch.device("cpu"), 0)
+    return FeatureCache(backbone, "name", Loader(torch.device("cpu")))
 
 
 @pytest.fixture(autouse=True)

@@ -4,15 +4,16 @@ import math
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
 
 from headtohead.data.augment import DRAWS, padded_crop, plain_view, resized_crop
-from headtohead.data.examples import Images
+from headtohead.data.examples import Images, take
+from headtohead.data.loader import Loader
 from headtohead.spec.preprocessing import Preprocessing
 from headtohead.spec.run import Recipe
 
@@ -94,8 +95,7 @@ class StreamedFeed:
 
     inputs: Images | np.ndarray
     preprocessing: Preprocessing
-    device: torch.device
-    workers: int
+    loader: Loader
 
     def epoch(self, epoch: Epoch) -> Iterator[Tensor]:
         return self._load(
@@ -107,36 +107,26 @@ class StreamedFeed:
         return self._load(np.split(np.arange(count), range(size, count, size)), None)
 
     def _load(self, rows: Sequence[np.ndarray], draws: np.ndarray | None) -> Iterator[Tensor]:
-        worth_workers = len(rows) > 2 and not isinstance(self.inputs, np.ndarray)
-        loader = DataLoader(
-            _Batches(self.inputs, self.preprocessing, rows, draws),
-            batch_size=None,
-            num_workers=self.workers if worth_workers else 0,
-            pin_memory=self.device.type == "cuda",
-            generator=torch.Generator(),  # or the loader would draw from dropout's stream
+        # The loader keeps the tasks, so they must not refer to it through `self`.
+        inputs, prepare = self.inputs, partial(_prepare, self.preprocessing)
+        tasks = (
+            partial(prepare, take(inputs, batch), None if draws is None else draws[step])
+            for step, batch in enumerate(rows)
         )
-        for batch in loader:
-            yield batch.to(self.device, non_blocking=self.device.type == "cuda")
+        worth_workers = len(rows) > 2 and not isinstance(inputs, np.ndarray)
+        return self.loader.load(tasks, worth_workers)
 
 
-@dataclass(frozen=True)
-class _Batches(Dataset[np.ndarray]):
-    inputs: Images | np.ndarray
-    preprocessing: Preprocessing
-    rows: Sequence[np.ndarray]
-    draws: np.ndarray | None
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def __getitem__(self, step: int) -> np.ndarray:
-        if isinstance(self.inputs, np.ndarray):
-            return self.inputs[self.rows[step]]
-        images = map(self.inputs.open, self.rows[step].tolist())
-        if self.draws is None:
-            return np.stack([plain_view(image, self.preprocessing) for image in images])
-        pairs = zip(images, self.draws[step], strict=True)
-        return np.stack([resized_crop(*pair, self.preprocessing) for pair in pairs])
+def _prepare(
+    preprocessing: Preprocessing, batch: Images | np.ndarray, draws: np.ndarray | None
+) -> np.ndarray:
+    if isinstance(batch, np.ndarray):
+        return batch
+    images = map(batch.open, range(len(batch)))
+    if draws is None:
+        return np.stack([plain_view(image, preprocessing) for image in images])
+    pairs = zip(images, draws, strict=True)
+    return np.stack([resized_crop(*pair, preprocessing) for pair in pairs])
 
 
 def stored_bytes(inputs: Images | np.ndarray, shape: tuple[int, ...]) -> int:

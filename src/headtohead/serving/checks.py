@@ -8,6 +8,7 @@ import torch
 from headtohead.analysis.records import Outputs
 from headtohead.data.batches import StreamedFeed
 from headtohead.data.images import ImagesInMemory
+from headtohead.data.loader import Loader
 from headtohead.errors import RunError
 from headtohead.models.network import Network, Standardise, build_encoder, build_network
 from headtohead.models.pretrained import empty_backbone, load_backbone
@@ -18,12 +19,13 @@ from headtohead.serving.classifier import Classifier
 from headtohead.spec.model import EncoderSpec
 from headtohead.spec.parse import parse
 from headtohead.spec.preprocessing import Preprocessing
+from headtohead.training.devices import full_float32
 from headtohead.training.features import FeatureCache
 
 # As a share of the largest logit. Summing in another order moves float32 by about 1e-6.
 TOLERANCE = 2e-4
 _PROBES = 5
-_CPU = torch.device("cpu")
+_ON_CPU = Loader(torch.device("cpu"))
 
 
 def difference(found: np.ndarray, expected: np.ndarray, what: str) -> float:
@@ -39,6 +41,7 @@ def difference(found: np.ndarray, expected: np.ndarray, what: str) -> float:
 
 
 @torch.no_grad()
+@full_float32()
 def check_logits(module: Classifier, card: Card, chosen: Chosen) -> dict[str, float]:
     """The head on the saved validation features; then the whole, which needs no data."""
     val = chosen.adjusted(chosen.trained).val
@@ -67,7 +70,7 @@ def _probes(card: Card) -> np.ndarray | ImagesInMemory:
 
 
 def _batch(inputs: np.ndarray | ImagesInMemory, preprocessing: Preprocessing) -> torch.Tensor:
-    return next(StreamedFeed(inputs, preprocessing, _CPU, 0).in_order(_PROBES))
+    return next(StreamedFeed(inputs, preprocessing, _ON_CPU).in_order(_PROBES))
 
 
 def _original_logits(chosen: Chosen, card: Card, inputs: np.ndarray | ImagesInMemory) -> np.ndarray:
@@ -77,7 +80,7 @@ def _original_logits(chosen: Chosen, card: Card, inputs: np.ndarray | ImagesInMe
         parse(Preprocessing, chosen.record["preprocessing"]),
     )
     if spec.frozen and isinstance(inputs, ImagesInMemory):
-        inputs = FeatureCache(load_backbone(spec), spec.kind, _CPU, 0).encode(inputs)
+        inputs = FeatureCache(load_backbone(spec), spec.kind, _ON_CPU).encode(inputs)
     network = _original_network(chosen, card, preprocessing.shape)
     features = network.encoder(Standardise(preprocessing)(_batch(inputs, preprocessing)))
     seen = Outputs(network.head(features).numpy(), np.zeros(_PROBES), features=features.numpy())

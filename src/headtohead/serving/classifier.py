@@ -73,7 +73,7 @@ class Classifier(nn.Module):
             logits,
             torch.where(valid.unsqueeze(-1), probabilities, torch.nan),
             torch.where(valid, logits.argmax(-1), -1),
-            features,
+            features.contiguous(),  # a view of one token would keep all the others alive
             torch.where(finite, norms, torch.nan),
             validity,
         )

@@ -50,7 +50,7 @@ class Recipe:
     augment: Auto | Augment
     sampling: Literal["instance", "class_balanced"]
     checkpoint: Literal["last", "best_accuracy", "best_balanced_accuracy", "best_nll"]
-    precision: Literal["auto", "float32", "bfloat16"]
+    precision: Literal["auto", "float32", "bfloat16", "float16"]
 
     def __post_init__(self) -> None:
         require(self.epochs >= 1, "epochs", self.epochs, "at least 1")

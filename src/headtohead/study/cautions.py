@@ -17,6 +17,7 @@ _STILL_GAINING = 0.005  # in validation accuracy, over the end of a run
 _NEAR_BOUND = 1.05
 _LEAST_FALL = 0.03  # in validation accuracy, from the winning trial to the final seeds
 _ENOUGH_TRIALS = 8
+_USUAL_SKIPPED_SHARE = 0.01  # a loss scale that keeps growing overflows now and then
 
 
 def confident_scale(classes: int) -> float:
@@ -32,6 +33,7 @@ def arm_warnings(
     yield from _edges(arm, chosen)
     if trained:
         yield from _still_improving(arm, trained)
+        yield from _skipped_steps(arm, trained)
         yield from _scale(arm, [record["scale"] for record in trained], classes)
 
 
@@ -46,6 +48,16 @@ def _edges(arm: ArmSpec, chosen: Mapping[str, float]) -> Iterator[str]:
                 f"{'low' if low else 'high'} edge of its search range ({span.low:.3g} to "
                 f"{span.high:.3g}). A better value may lie outside; widen search.{name}."
             )
+
+
+def _skipped_steps(arm: ArmSpec, records: Records) -> Iterator[str]:
+    skipped = sum(record.get("skipped_steps", 0) for record in records)
+    steps = sum(record["steps"] for record in records) if skipped else 0
+    if skipped > _USUAL_SKIPPED_SHARE * steps:
+        yield (
+            f"{arm.name} skipped {skipped:,} of {steps:,} steps, whose gradients overflowed in "
+            "float16. To give every arm the same number of updates, set precision=float32."
+        )
 
 
 def _closing_epochs(optim: OptimSpec, epochs: int) -> int:

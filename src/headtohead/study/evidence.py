@@ -204,5 +204,6 @@ def _info(
             for index, (candidate, score) in enumerate(zip(arm.candidates, scores, strict=True))
         ],
         "runs": list(arm.finals),
+        "skipped_steps": sum(record.get("skipped_steps", 0) for record in records),
         "validity_by_run": [record["validity"] for record in records],
     }

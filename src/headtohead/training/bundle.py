@@ -1,6 +1,6 @@
 """Runs of one structure, held as one network and stepped together."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -12,7 +12,10 @@ from headtohead.models.losses import Objective
 from headtohead.models.network import Network, build_network
 from headtohead.models.stacking import can_stack, stack
 from headtohead.spec.run import RunSpec
+from headtohead.training.compiling import Compiled
+from headtohead.training.devices import image_layout
 from headtohead.training.inputs import TrainingData
+from headtohead.training.loss_scaling import LossScaler
 from headtohead.training.optimisers import Optimiser, rate_schedule
 
 State = dict[str, Tensor]
@@ -41,46 +44,51 @@ class Bundle:
             self.objective = stack(objectives).to(self.device)
         else:
             (self.network,), self.objective = networks, objectives[0].to(self.device)
-        self.channels_last = (
-            len(data.shape) == 3 and not self.stacked and not self.recipe.encoder.own
-        )
-        if self.channels_last:
-            self.network.encoder.to(memory_format=torch.channels_last)
+        # A user's encoder may call `view`, which needs the ordinary layout.
+        convolutional = len(data.shape) == 3 and not self.stacked and not self.recipe.encoder.own
+        self.layout = image_layout(self.device) if convolutional else torch.contiguous_format
+        if convolutional:
+            self.network.encoder.to(memory_format=self.layout)
         self.optimiser = Optimiser(self.network, [spec.recipe for spec in specs])
         steps = self.recipe.steps_per_epoch(len(data.train.labels))
         schedule = rate_schedule(self.recipe.optim, self.recipe.epochs, steps)
         self.schedule = torch.from_numpy(schedule).to(self.device)
         self.loss_sum = torch.zeros(len(specs), device=self.device)
-        self._losses: Callable[[Tensor, Tensor], Tensor] = self._batch_losses
-        if compiled:
-            self._losses = torch.compile(self._batch_losses, dynamic=False)
+        self.scaler = None
+        if self.recipe.precision == "float16":
+            self.scaler = LossScaler(len(specs), self.device)
+        # Unbound: a bound method would be a cycle, and keep the network until a collection.
+        self._losses = Compiled(Bundle._batch_losses) if compiled else Bundle._batch_losses
 
     def __len__(self) -> int:
         return len(self.specs)
 
     def step(self, inputs: Tensor, labels: Tensor, share: Tensor) -> None:
         """One update of every member. Nothing here waits for the device."""
-        losses = self._losses(inputs, labels)
-        losses.sum().backward()  # members share no parameter, so each gets its own gradient
-        self.optimiser.step(share)
+        losses = self._losses(self, inputs, labels)
+        scaled = losses * self.scaler.scales if self.scaler else losses
+        scaled.sum().backward()  # members share no parameter, so each gets its own gradient
+        overflowed = self.scaler.unscale(self.network.parameters()) if self.scaler else None
+        self.optimiser.step(share, overflowed)
         self.loss_sum += losses.detach()
 
     def _batch_losses(self, inputs: Tensor, labels: Tensor) -> Tensor:
         return self.objective(self.network.head, self.features(inputs), labels)
 
     def features(self, inputs: Tensor) -> Tensor:
-        if self.channels_last:
-            inputs = inputs.contiguous(memory_format=torch.channels_last)
-        else:
-            inputs = inputs.contiguous()  # a user's encoder may call `view`
+        inputs = inputs.contiguous(memory_format=self.layout)
         with self._mixed_precision():
             return self.network.encoder(inputs).float()
 
     def _mixed_precision(self) -> AbstractContextManager[Any]:
         if self.recipe.precision == "float32" or self.device.type == "meta":
             return nullcontext()
+        dtype = getattr(torch, self.recipe.precision)
         # CUDA graphs cannot replay autocast's cached casts.
-        return torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False)
+        return torch.autocast(self.device.type, dtype, cache_enabled=False)
+
+    def optimiser_state(self) -> list[Tensor]:
+        return self.optimiser.state() + (self.scaler.state() if self.scaler else [])
 
     def member_state(self, member: int) -> State:
         """A copy of one member's weights, as they would be had it trained alone."""

@@ -3,34 +3,66 @@
 import ctypes
 import os
 import platform
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import psutil
 import torch
 
 from headtohead.errors import InputError
+from headtohead.progress import say
 from headtohead.spec.model import EncoderSpec
+
+_say_once = cache(say)  # a sweep chooses a device for each of its runs
 
 
 def choose_device(name: str) -> torch.device:
-    # device_count also counts a GPU whose driver is too old to be used.
-    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    counts = {"cuda": gpus, "mps": int(torch.backends.mps.is_available())}
-    present = [kind for kind, count in counts.items() if count] + ["cpu"]
+    if name == "cpu":
+        return torch.device("cpu")  # without starting CUDA
+    gpus, mps = usable_gpus(), torch.backends.mps.is_available()
     if name == "auto":
-        return torch.device(present[0])
-    with suppress(RuntimeError):
+        if gpus:
+            return torch.device("cuda" if gpus[0] == 0 else f"cuda:{gpus[0]}")
+        if _gpu_count():
+            _say_once(f"Warning: using the CPU. {_too_old(0)}")
+        return torch.device("mps" if mps else "cpu")
+    indices = {"cuda": gpus, "mps": [0] if mps else []}
+    with suppress(RuntimeError):  # a name that torch does not know
         device = torch.device(name)
-        if device.type == "cpu" or (device.index or 0) < counts.get(device.type, 0):
+        index = device.index or 0
+        if device.type == "cpu" or index in indices.get(device.type, ()):
             return device
-    here = [f"cuda:{index}" for index in range(counts["cuda"])] + [
-        p for p in present if p != "cuda"
-    ]
+        if device.type == "cuda" and index < _gpu_count():
+            raise InputError(f"device={name} cannot be used. {_too_old(index)}")
+    here = [*(f"cuda:{index}" for index in gpus), *("mps" for _ in indices["mps"]), "cpu"]
     raise InputError(
         f"device={name} is not available here. Use device=auto, or one of: {', '.join(here)}."
+    )
+
+
+def usable_gpus() -> list[int]:
+    return [index for index in range(_gpu_count()) if not _too_old(index)]
+
+
+def _gpu_count() -> int:
+    # device_count also counts a GPU whose driver is too old to be used.
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+def _too_old(index: int) -> str | None:
+    """Why this build of torch has no kernels for the GPU, which it still calls available."""
+    built = re.findall(r"(?:sm|compute)_(\d+)", " ".join(torch.cuda.get_arch_list()))
+    oldest = divmod(min(map(int, built), default=0), 10)  # ROCm's names do not match
+    if not built or (capability := torch.cuda.get_device_capability(index)) >= oldest:
+        return None
+    return (
+        f"The {torch.cuda.get_device_name(index)} has compute capability {capability[0]}."
+        f"{capability[1]}, and torch {torch.__version__} needs {oldest[0]}.{oldest[1]} or later. "
+        "Install a build of torch for an earlier CUDA version, or set device=cpu."
     )
 
 
@@ -39,16 +71,29 @@ def describe(device: torch.device) -> str:
 
 
 def suited_precision(encoder: EncoderSpec, device: torch.device) -> str:
-    """bfloat16 where the hardware has it and the encoder is heavy enough to gain from it."""
+    """16 bits where the hardware is built for them and the encoder is heavy enough to gain."""
     if encoder.dense:
         return "float32"
     if device.type == "cuda":
-        # Where there is none, this process only submits work to machines that have one.
-        native = not torch.cuda.is_available() or torch.cuda.is_bf16_supported(False)
-    else:
-        supported = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
-        native = device.type == "cpu" and encoder.own is None and supported()
+        return _gpu_precision(device)
+    supported = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    native = device.type == "cpu" and encoder.own is None and supported()
     return "bfloat16" if native else "float32"
+
+
+def _gpu_precision(device: torch.device) -> str:
+    if not torch.cuda.is_available():  # this process only submits work to machines that have one
+        return "bfloat16"
+    with torch.cuda.device(device):
+        if torch.cuda.is_bf16_supported(False):
+            return "bfloat16"
+    tensor_cores = torch.cuda.get_device_capability(device) >= (7, 0)  # V100 and T4
+    return "float16" if tensor_cores else "float32"
+
+
+def image_layout(device: torch.device) -> torch.memory_format:
+    """On MPS, BatchNorm's gradients can be wrong in channels-last, in torch 2.11 to 2.13."""
+    return torch.contiguous_format if device.type == "mps" else torch.channels_last
 
 
 def free_bytes(device: torch.device) -> int:
@@ -77,7 +122,7 @@ def numerics(device: torch.device, deterministic: bool) -> Iterator[None]:
     """Set torch up for training, and give the caller's process its own state back afterwards."""
     keep_freed_memory()
     if device.type != "cuda":
-        with torch.random.fork_rng(devices=[]), torch.enable_grad():
+        with torch.random.fork_rng(devices=[]), torch.enable_grad(), _float32_products():
             yield
         return
     before = torch.backends.cudnn.benchmark, torch.are_deterministic_algorithms_enabled()
@@ -86,7 +131,12 @@ def numerics(device: torch.device, deterministic: bool) -> Iterator[None]:
         torch.use_deterministic_algorithms(True)
     torch.backends.cudnn.benchmark = not deterministic
     try:
-        with torch.cuda.device(device), torch.random.fork_rng([device]), torch.enable_grad():
+        with (
+            torch.cuda.device(device),
+            torch.random.fork_rng([device]),
+            torch.enable_grad(),
+            _float32_products(),
+        ):
             yield
     finally:
         torch.backends.cudnn.benchmark = before[0]
@@ -96,13 +146,36 @@ def numerics(device: torch.device, deterministic: bool) -> Iterator[None]:
 
 @contextmanager
 def full_float32() -> Iterator[None]:
-    """By default cuDNN rounds a convolution's inputs to ten bits, which no CPU reproduces."""
-    convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
-    before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
+    """For outputs that are saved. By default cuDNN rounds a convolution's inputs to TF32."""
+    backends: Any = torch.backends
+    with _float32_products(), _ieee(backends.cudnn.conv, backends.mkldnn.conv):
+        yield
+
+
+@contextmanager
+def _float32_products() -> Iterator[None]:
+    """A caller may have allowed matrix products in TF32 or bfloat16, which heads must not use."""
+    backends: Any = torch.backends
+    # torch has an older switch too, which raises when it is read while the two disagree.
+    with _ieee(backends.cuda.matmul, backends.mkldnn.matmul):
+        before = torch.get_float32_matmul_precision()
+        torch.set_float32_matmul_precision("highest")
+        try:
+            yield
+        finally:
+            torch.set_float32_matmul_precision(before)
+
+
+@contextmanager
+def _ieee(*operations: Any) -> Iterator[None]:
+    before = [operation.fp32_precision for operation in operations]
+    for operation in operations:
+        operation.fp32_precision = "ieee"
     try:
         yield
     finally:
-        convolutions.fp32_precision = before
+        for operation, precision in zip(operations, before, strict=True):
+            operation.fp32_precision = precision
 
 
 def synchronise(device: torch.device) -> None:

@@ -11,13 +11,14 @@ from filelock import Timeout
 
 from headtohead.data.batches import StreamedFeed
 from headtohead.data.examples import Images
+from headtohead.data.loader import Loader
 from headtohead.models.network import Standardise
 from headtohead.models.pretrained import Backbone
 from headtohead.progress import Advance, say, track
 from headtohead.spec.parse import plain
 from headtohead.store import files
 from headtohead.store.runs import lock_at
-from headtohead.training.devices import full_float32
+from headtohead.training.devices import full_float32, image_layout
 
 _FORMAT = 1
 _SHARD = 1024  # images a file, and so the most that a kill loses
@@ -27,8 +28,8 @@ _BATCH = 32
 class FeatureCache:
     """Shards of (image hash, feature) pairs, in a folder named by weights and preprocessing."""
 
-    def __init__(self, backbone: Backbone, name: str, device: torch.device, workers: int) -> None:
-        self.backbone, self.device, self.workers = backbone, device, workers
+    def __init__(self, backbone: Backbone, name: str, loader: Loader) -> None:
+        self.backbone, self.loader = backbone, loader
         key = [_FORMAT, name, backbone.weights_hash, plain(backbone.preprocessing)]
         self.folder = files.cache_folder("features") / files.digest(key)
 
@@ -50,14 +51,15 @@ class FeatureCache:
 
     def encode(self, images: Images, advance: Advance = lambda _: None) -> np.ndarray:
         """Features straight from the backbone, in float32 so that an export reproduces them."""
-        preprocessing = self.backbone.preprocessing
+        preprocessing, device = self.backbone.preprocessing, self.loader.device
         model = torch.nn.Sequential(Standardise(preprocessing), copy.deepcopy(self.backbone.module))
-        model.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        batches = StreamedFeed(images, preprocessing, self.device, self.workers).in_order(_BATCH)
+        model.to(device, memory_format=image_layout(device))  # type: ignore[call-overload]
+        batches = StreamedFeed(images, preprocessing, self.loader).in_order(_BATCH)
         encoded = []
         with torch.no_grad(), full_float32():
             for batch in batches:
-                encoded.append(model(batch))
+                # Copied: a transformer's feature is a view, which would keep all its tokens alive.
+                encoded.append(model(batch).clone())
                 advance(len(batch))
         return torch.cat(encoded).cpu().numpy()
 

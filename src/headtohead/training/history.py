@@ -32,6 +32,7 @@ class History:
     kept_epoch: int | None = None
     kept_state: State | None = None  # None: the last epoch's
     kept_rank: list[float] | None = None
+    skipped_steps: int = 0  # where float16's gradients overflowed
 
 
 @torch.no_grad()
@@ -48,11 +49,14 @@ def close_epoch(bundle: Bundle, histories: list[History], data: TrainingData, ep
     if (weights := class_weights(head, data.classes)) is not None:
         spreads["weight_norms"] = lengths(weights).reshape(len(bundle), -1)
         values["weight_norm"] = spreads["weight_norms"].mean(1)
+    if bundle.scaler:
+        values["skipped_steps"] = bundle.scaler.skipped_steps
     rows = torch.stack(list(values.values()), 1).tolist()
     for member, (history, row) in enumerate(zip(histories, rows, strict=True)):
         if history.diverged_at is not None:
             continue
         measured = dict(zip(values, row, strict=True))
+        history.skipped_steps = int(measured.pop("skipped_steps", 0))
         if not math.isfinite(measured["train_loss"] + measured["val_loss"]):
             history.diverged_at = epoch + 1
             continue

@@ -9,6 +9,7 @@ import torch
 
 from headtohead.data.batches import Feed, ResidentFeed, StreamedFeed, stored_bytes
 from headtohead.data.examples import Dataset, Examples, Images, take
+from headtohead.data.loader import Loader
 from headtohead.data.rows import blocks
 from headtohead.errors import InputError
 from headtohead.models.network import Standardise
@@ -44,14 +45,11 @@ class TrainingData:
 
 
 class Inputs:
-    def __init__(
-        self, dataset: Dataset, recipe: Recipe, runtime: Runtime, device: torch.device
-    ) -> None:
-        self.dataset, self.runtime, self.device = dataset, runtime, device
+    def __init__(self, dataset: Dataset, recipe: Recipe, runtime: Runtime, loader: Loader) -> None:
+        self.dataset, self.runtime = dataset, runtime
+        self.loader, self.device = loader, loader.device
         self.encoder = encoder = recipe.encoder
         self.from_originals = recipe.augment == "resized_crop"
-        automatic = 0 if device.type == "cpu" else min(8, torch.get_num_threads())
-        self.workers = automatic if runtime.workers == "auto" else runtime.workers
         if encoder.pretrained and len(dataset.shape) == 1:
             raise InputError(
                 f"encoder={encoder.kind} needs images, and the data is vectors. "
@@ -62,7 +60,7 @@ class Inputs:
         self._cache_filled: set[bool] = set()
         if self.backbone and encoder.frozen:
             name = f"{encoder.kind}/{encoder.name}"
-            self.cache = FeatureCache(self.backbone, name, device, self.workers)
+            self.cache = FeatureCache(self.backbone, name, loader)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -114,7 +112,7 @@ class Inputs:
 
     def _part(self, inputs: np.ndarray | Images, labels: np.ndarray, from_originals: bool) -> Part:
         if from_originals or self.preprocessing.resize or self._too_large(inputs):
-            return Part(StreamedFeed(inputs, self.preprocessing, self.device, self.workers), labels)
+            return Part(StreamedFeed(inputs, self.preprocessing, self.loader), labels)
         if not isinstance(inputs, np.ndarray):
             channels, height, width = self.shape
             inputs = inputs.pixels((channels, height, width))
@@ -160,7 +158,7 @@ def _fit_vectors(vectors: np.ndarray, encoder: EncoderSpec) -> Preprocessing:
 
 def _fit_images(images: Images, shape: tuple[int, ...]) -> Preprocessing:
     sample = images.take(_spread(len(images), _IMAGES_FOR_STATISTICS))
-    batches = StreamedFeed(sample, Preprocessing(shape), torch.device("cpu"), 0).in_order(64)
+    batches = StreamedFeed(sample, Preprocessing(shape), Loader(torch.device("cpu"))).in_order(64)
     totals = np.zeros((2, shape[0]))
     for batch in batches:
         pixels = batch.numpy() / 255
@@ -175,16 +173,20 @@ class Workbench:
 
     def __init__(self, dataset: Dataset, runtime: Runtime, device: torch.device) -> None:
         self.dataset, self.runtime, self.device = dataset, runtime, device
+        automatic = 0 if device.type == "cpu" else min(8, torch.get_num_threads())
+        self.loader = Loader(device, automatic if runtime.workers == "auto" else runtime.workers)
         self._prepared: tuple[object, Inputs] | None = None
 
     def inputs(self, recipe: Recipe) -> Inputs:
         key = (recipe.encoder, recipe.augment == "resized_crop")
         if self._prepared is None or self._prepared[0] != key:
-            self._prepared = (key, Inputs(self.dataset, recipe, self.runtime, self.device))
+            self._prepared = (key, Inputs(self.dataset, recipe, self.runtime, self.loader))
         return self._prepared[1]
 
     def sampled(self, count: int) -> "Workbench":
         """A few training examples, for checks and estimates that must be quick."""
         sample = evenly_sampled(self.dataset.train, count)
         dataset = replace(self.dataset, train=sample, val=sample, test=sample, extras=())
-        return Workbench(dataset, self.runtime, self.device)
+        bench = Workbench(dataset, self.runtime, self.device)
+        bench.loader = self.loader
+        return bench

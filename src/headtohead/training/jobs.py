@@ -8,6 +8,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import torch
 
@@ -20,10 +21,12 @@ from headtohead.spec.run import RunSpec, Runtime
 from headtohead.store import files
 from headtohead.store.runs import FORMAT, RunFolder, StackFolder, intact_archive, run_id
 from headtohead.training.devices import choose_device, numerics
-from headtohead.training.events import EventLog
 from headtohead.training.inputs import Workbench
 from headtohead.training.loop import Stack
 from headtohead.training.saving import save_runs
+
+if TYPE_CHECKING:
+    from headtohead.training.events import EventLog
 
 _OUT_OF_MEMORY = (
     "Out of memory. Lower stack_size (now {runs} runs), or set stream=true to keep the data off "
@@ -118,14 +121,16 @@ def _train(job: Job, bench: Workbench, advance: Advance) -> None:
         save_runs(stack, inputs, job.root, earlier_seconds + time.monotonic() - started)
 
 
-def _event_logs(job: Job, stack: Stack) -> list[EventLog]:
+def _event_logs(job: Job, stack: Stack) -> list["EventLog"]:
     if not job.runtime.tensorboard:
         return []
+    from headtohead.training.events import EventLog  # only now is TensorBoard needed
+
     specs = [bundle.specs[member] for bundle, member, _ in stack.members()]
     return [EventLog(RunFolder(job.root, run_id(spec)).events, spec) for spec in specs]
 
 
-def _flush(logs: Sequence[EventLog], stack: Stack) -> None:
+def _flush(logs: Sequence["EventLog"], stack: Stack) -> None:
     for log, (_, _, history) in zip(logs, stack.members(), strict=False):
         log.flush(history)
 

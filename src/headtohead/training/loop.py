@@ -65,7 +65,7 @@ class Stack:
         return {
             "epoch": self.epoch,
             "networks": [bundle.network.state_dict() for bundle in self.bundles],
-            "optimisers": [bundle.optimiser.state() for bundle in self.bundles],
+            "optimisers": [bundle.optimiser_state() for bundle in self.bundles],
             "histories": [[vars(history) for history in group] for group in self.histories],
         }
 
@@ -74,6 +74,6 @@ class Stack:
         self.histories = [[History(**values) for values in group] for group in state["histories"]]
         for index, bundle in enumerate(self.bundles):
             bundle.network.load_state_dict(state["networks"][index])
-            pairs = zip(bundle.optimiser.state(), state["optimisers"][index], strict=True)
+            pairs = zip(bundle.optimiser_state(), state["optimisers"][index], strict=True)
             for tensor, saved in pairs:
                 tensor.copy_(saved)

@@ -4,7 +4,8 @@ A lone run uses torch's fused kernels. They take one rate a call, so a stack bro
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -64,7 +65,10 @@ class Optimiser:
         moments = [[torch.zeros_like(p) for p in parameters]]
         if self.spec.name == "adamw":
             moments.append([torch.zeros_like(p) for p in parameters])
-            moments.append([torch.zeros((), device=self.device) for _ in parameters])
+            # In float16, the members of a stack may skip different steps.
+            apart = len(recipes) > 1 and recipes[0].precision == "float16"
+            shapes = [_by_member(p, len(recipes)) if apart else () for p in parameters]
+            moments.append([torch.zeros(shape, device=self.device) for shape in shapes])
         rate, decay = (torch.tensor(values).to(self.device) for values in (rates, decays))
         return _Group(role, parameters, rate, decay, list(decays), moments)
 
@@ -72,8 +76,11 @@ class Optimiser:
         return [tensor for group in self.groups for kind in group.moments for tensor in kind]
 
     @torch.no_grad()
-    def step(self, share: Tensor) -> None:
-        """Apply the gradients at `share` of the full rate, and clear them."""
+    def step(self, share: Tensor, skip: Tensor | None = None) -> None:
+        """Apply the gradients at `share` of the full rate, and clear them.
+
+        A member whose entry in `skip` is 1 keeps its weights and moments as they are.
+        """
         for group in self.groups:
             rows = zip(group.parameters, *group.moments, strict=True)
             used = [(p, p.grad, *moments) for p, *moments in rows if p.grad is not None]
@@ -81,18 +88,21 @@ class Optimiser:
             for _, gradient, *_ in used if group.role == "log_scale" else ():
                 gradient.clamp_(-_LOG_SCALE_GRADIENT, _LOG_SCALE_GRADIENT)
             if self.fused and used:
-                self._fused(
-                    *map(list, zip(*used, strict=True)), rate=rate[0], decay=group.decays[0]
-                )
-            for parameter, *tensors in used:
+                lists = map(list, zip(*used, strict=True))
+                self._fused(*lists, rate=rate[0], decay=group.decays[0], skip=skip)
+            for parameter, gradient, *moments in used:
                 if not self.fused:
-                    shape = (-1, *[1] * (parameter.ndim - 1)) if parameter.ndim else ()
+                    shape = _by_member(parameter)
                     decay = group.decay.view(shape) if any(group.decays) else None
-                    self._broadcast(parameter, *tensors, rate=rate.view(shape), decay=decay)
+                    with _undone_for(skip, [parameter, *moments]):
+                        self._broadcast(
+                            parameter, gradient, *moments, rate=rate.view(shape), decay=decay
+                        )
                 parameter.grad = None
 
-    def _fused(self, *lists: list[Tensor], rate: Tensor, decay: float) -> None:
+    def _fused(self, *lists: list[Tensor], rate: Tensor, decay: float, skip: Tensor | None) -> None:
         shared = {"fused": True, "lr": rate, "weight_decay": decay, "maximize": False}
+        shared["found_inf"] = None if skip is None else skip[0]
         momentum = self.spec.momentum
         if self.spec.name == "sgd":
             parameters, gradients, velocities = lists
@@ -120,6 +130,23 @@ class Optimiser:
             parameter.mul_(1 - rate * decay)
         spread = torch.div(square, 1 - _BETA2**count, out=gradient).sqrt_().add_(_ADAM_EPS)
         parameter.addcmul_(torch.div(mean, spread, out=spread), -rate / (1 - momentum**count))
+
+
+def _by_member(tensor: Tensor, members: int = -1) -> tuple[int, ...]:
+    """The shape in which one value for each member broadcasts over `tensor`."""
+    return (members, *[1] * (tensor.ndim - 1)) if tensor.ndim else ()
+
+
+@contextmanager
+def _undone_for(skip: Tensor | None, tensors: Sequence[Tensor]) -> Iterator[None]:
+    """Undoing an update needs no wait for the device, as deciding against it would."""
+    if skip is None:
+        yield
+        return
+    saved = [tensor.clone() for tensor in tensors]
+    yield
+    for tensor, before in zip(tensors, saved, strict=True):
+        tensor.copy_(torch.where(skip.bool().view(_by_member(tensor)), before, tensor))
 
 
 def _role(name: str, network: Network, recipe: Recipe) -> str:

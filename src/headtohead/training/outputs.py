@@ -32,8 +32,9 @@ def outputs(
     network: Network, part: Part, data: TrainingData, recipe: Recipe
 ) -> dict[str, np.ndarray]:
     """Each example's logits, features and feature norm."""
+    # Copied on a CPU too: a transformer's feature is a view, which would keep all its tokens alive.
     batches = [
-        (network.head(features).cpu(), features.cpu(), lengths(features).cpu())
+        (network.head(features).cpu(), features.to("cpu", copy=True), lengths(features).cpu())
         for features in _features(network, part, data, recipe)
     ]
     columns = (torch.cat(column).numpy() for column in zip(*batches, strict=True))

@@ -146,6 +146,7 @@ def _record(run: _Unsaved, inputs: Inputs) -> dict[str, Any]:
         "diverged_at": history.diverged_at,
         "kept_epoch": history.kept_epoch,
         "steps": run.bundle.schedule.numel(),
+        "skipped_steps": history.skipped_steps,
         "curves": history.curves,
         "scale": None if scale is None else scale().item(),
         "contract": _contract(network, spec),

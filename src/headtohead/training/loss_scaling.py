@@ -1,0 +1,36 @@
+"""Dynamic loss scaling for float16, with a scale for each member and no wait for the device.
+
+torch's `GradScaler` has one scale and needs one of torch's optimisers, so this calls its kernels.
+"""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+# Lower than torch's 65,536, which spends a short run's first steps on overflows.
+_FIRST_SCALE = 4096.0
+_GROWTH, _BACKOFF, _STEPS_BEFORE_GROWTH = 2.0, 0.5, 1000
+
+
+class LossScaler:
+    def __init__(self, members: int, device: torch.device) -> None:
+        self.scales = torch.full((members,), _FIRST_SCALE, device=device)
+        self.good_steps = torch.zeros(members, dtype=torch.int32, device=device)
+        self.skipped_steps = torch.zeros(members, device=device)
+
+    def state(self) -> list[Tensor]:
+        return [self.scales, self.good_steps, self.skipped_steps]
+
+    @torch.no_grad()
+    def unscale(self, parameters: Iterable[Tensor]) -> Tensor:
+        """Unscale the gradients and update the scales. Gives 1 for each member that overflowed."""
+        gradients = [p.grad for p in parameters if p.grad is not None]
+        overflowed, inverses = torch.zeros_like(self.scales), self.scales.reciprocal()
+        for member, found in enumerate(overflowed):
+            own = gradients if len(overflowed) == 1 else [g[member] for g in gradients]
+            torch._amp_foreach_non_finite_check_and_unscale_(own, found, inverses[member])
+            state = self.scales[member], self.good_steps[member]
+            torch._amp_update_scale_(*state, found, _GROWTH, _BACKOFF, _STEPS_BEFORE_GROWTH)
+        self.skipped_steps += overflowed
+        return overflowed

@@ -1,6 +1,9 @@
 import _thread
 import json
+import os
 import signal
+import subprocess
+import sys
 import threading
 from types import SimpleNamespace
 
@@ -11,7 +14,7 @@ import torch
 from headtohead.cli.composer import composer
 from headtohead.cli.invocation import Invocation
 from headtohead.cli.launchers import launcher_for
-from headtohead.cli.launching import settings, worker
+from headtohead.cli.launching import channel, settings, worker
 from headtohead.cli.launching.channel import Meter
 from headtohead.store.launches import ProgressBoard
 from headtohead.store.runs import lock_at
@@ -84,7 +87,7 @@ def machine(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,6,7")
     monkeypatch.setattr(torch, "get_num_threads", lambda: 16)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
-    monkeypatch.setattr(torch.accelerator, "is_available", lambda: True)
+    monkeypatch.setattr(settings, "usable_gpus", lambda: [0, 1, 2, 3])
     monkeypatch.setattr(settings.joblib, "cpu_count", lambda: 16)
     monkeypatch.setattr(settings.joblib, "effective_n_jobs", lambda n: n % 17)
     monkeypatch.setattr(settings.shutil, "which", lambda name: name)
@@ -135,6 +138,29 @@ def test_ray_stays_on_this_machine(machine):
     assert ray["remote"] == {"num_gpus": 1}
     with pytest.raises(ValueError, match="this machine only"):
         machine("launcher=ray", "hydra.launcher.ray.init.address=auto")
+
+
+def test_ray_reserves_the_gpu_that_was_named(machine):
+    node = {"_target_": "RayLauncher", "ray": {"init": {}, "remote": {}}}
+    setup = settings.suited(node, [SimpleNamespace(runtime=SimpleNamespace(device="cuda:1"))] * 3)
+    ray = setup.node["ray"]
+    assert (ray["init"]["num_gpus"], ray["remote"]["num_gpus"]) == (1, 1)  # one job at a time
+    assert (setup.gpus, setup.environment) == (1, {"CUDA_VISIBLE_DEVICES": "5"})
+
+
+def test_a_host_is_ended_where_there_are_no_process_groups(tmp_path, monkeypatch):
+    monkeypatch.delattr(os, "killpg")  # as on Windows
+    monkeypatch.setattr(channel, "_SECONDS_TO_END", 0)
+    program = "import subprocess as s; p = s.Popen(['sleep', '60']); print(p.pid); p.wait()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-uc", program], **pipes) as stuck:
+        child = int(stuck.stdout.readline())
+        channel._end(stuck, psutil.Process(stuck.pid).create_time(), gently=False)
+    until(lambda: gone(child), seconds=30)
+    dead = channel.Host(tmp_path, {})
+    dead.process.kill()
+    assert "error" in until(lambda: dead.reply(0.1), seconds=30)
+    dead.kill()
 
 
 def test_slurm_without_its_commands_is_refused(lab, monkeypatch, capsys):

@@ -1,9 +1,11 @@
 """Moments that a real SLURM shows too briefly to catch, played by a stand-in for its commands."""
 
 import os
+import re
 
 import pytest
 
+from headtohead.cli.launching import slurm
 from headtohead.store.launches import LaunchFolder
 from tests.sweeps.builders import stamps
 
@@ -18,20 +20,31 @@ echo "7|N/A|$state|earlier"
 
 
 @pytest.fixture
-def earlier_job(lab, monkeypatch):
+def tools(lab, monkeypatch):
+    """Puts the given scripts on the path, and returns their folder."""
+    folder = lab.root / "tools"
+    folder.mkdir()
+    monkeypatch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")
+
+    def install(**scripts):
+        for name, script in scripts.items():
+            (folder / name).write_text(script)
+            (folder / name).chmod(0o755)
+        return folder
+
+    return install
+
+
+@pytest.fixture
+def earlier_job(lab, tools):
     """Repeats a command whose one job passes through `states`. No submission is accepted."""
     assert lab.sweep() == 0
     LaunchFolder.new(lab.out).save_ticket("earlier", [list(stamps(lab.out))])
-    tools = lab.root / "tools"
-    tools.mkdir()
-    (lab.out / "runs").rename(tools / "runs")
-    for name, script in {"squeue": _SQUEUE, "sbatch": "#!/bin/sh\nexit 1\n"}.items():
-        (tools / name).write_text(script)
-        (tools / name).chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tools}{os.pathsep}{os.environ['PATH']}")
+    folder = tools(squeue=_SQUEUE, sbatch="#!/bin/sh\nexit 1\n")
+    (lab.out / "runs").rename(folder / "runs")
 
     def submissions(*states):
-        (tools / "states").write_text("".join(f"{state}\n" for state in states))
+        (folder / "states").write_text("".join(f"{state}\n" for state in states))
         lab.sweep("launcher=slurm")
         return len(list(lab.out.glob("launcher/*/ticket.json"))) - 1
 
@@ -45,3 +58,23 @@ def test_an_earlier_commands_job_is_not_submitted_again_while_it_is_requeued(ear
 def test_an_earlier_commands_job_is_submitted_again_once_it_stays_away(earlier_job, monkeypatch):
     monkeypatch.setattr("headtohead.cli.launching.slurm._SECONDS_OF_GRACE", 0.5)
     assert earlier_job("RUNNING", "CANCELLED", "CANCELLED", "CANCELLED") == 1
+
+
+# Notes the array's range, and queues a job that has already ended.
+_SBATCH = """#!/bin/sh
+cd "$(dirname "$0")"
+grep -h -e --array "$1" >> arrays || echo single >> arrays
+sed -n 's/.*--job-name=/7|N\\/A|FAILED|/p' "$1" >> queue
+echo "Submitted batch job 7"
+"""
+
+
+def test_no_array_is_larger_than_the_cluster_allows(lab, tools, monkeypatch):
+    monkeypatch.setattr(slurm, "_SECONDS_OF_GRACE", 0)
+    queue = '#!/bin/sh\ncat "$(dirname "$0")/queue" || true'
+    limit = "#!/bin/sh\necho 'MaxArraySize            = 2'"
+    folder = tools(sbatch=_SBATCH, squeue=queue, scontrol=limit, srun="#!/bin/sh")
+    lab.sweep("seed=0,1,2", "launcher=slurm")
+    assert re.findall(r"0-\d+|single", (folder / "arrays").read_text()) == ["0-1", "single"]
+    tools(scontrol="#!/bin/sh\necho 'MaxArraySize = 9\nSchedulerParameters = a,max_array_tasks=3'")
+    assert slurm.largest_array() == 3

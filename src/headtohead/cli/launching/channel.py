@@ -13,6 +13,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
+import psutil
+
 from headtohead.cli.launching.settings import Setup
 from headtohead.progress import Advance
 from headtohead.spec.parse import plain
@@ -45,11 +47,12 @@ class Host:
                 env={**os.environ, **environment},
                 start_new_session=True,  # Ctrl-C reaches the command alone, which then ends it
             )
+        self.started = psutil.Process(self.process.pid).create_time()
         self.replies: queue.Queue[Reply] = queue.Queue()
         threading.Thread(
             target=_relay, args=(self.process.stdout, self.replies), daemon=True
         ).start()
-        self._close = weakref.finalize(self, _end, self.process, gently=True)
+        self._close = weakref.finalize(self, _end, self.process, self.started, gently=True)
 
     def launch(self, folder: LaunchFolder, jobs: Sequence[Job], setup: Setup) -> None:
         for index, job in enumerate(jobs):
@@ -76,7 +79,7 @@ class Host:
 
     def kill(self) -> None:
         self._close.detach()
-        _end(self.process, gently=False)
+        _end(self.process, self.started, gently=False)
 
 
 def _relay(lines: IO[str], replies: queue.Queue[Reply]) -> None:
@@ -85,7 +88,7 @@ def _relay(lines: IO[str], replies: queue.Queue[Reply]) -> None:
             replies.put(json.loads(line))
 
 
-def _end(process: subprocess.Popen[str], gently: bool) -> None:
+def _end(process: subprocess.Popen[str], started: float, gently: bool) -> None:
     assert process.stdin is not None
     died = process.poll() is not None
     with suppress(OSError), process.stdin:
@@ -93,9 +96,26 @@ def _end(process: subprocess.Popen[str], gently: bool) -> None:
     with suppress(subprocess.TimeoutExpired):
         process.wait(_SECONDS_TO_END)
     if died or process.poll() is None:  # it has not ended its workers
-        with suppress(OSError):
-            os.killpg(process.pid, signal.SIGKILL)
+        _kill_with_workers(process, started)
         process.wait()
+
+
+def _kill_with_workers(host: subprocess.Popen[str], started: float) -> None:
+    if hasattr(os, "killpg"):
+        with suppress(OSError):
+            os.killpg(host.pid, signal.SIGKILL)
+        return
+    # Windows has no process groups, but a process there still names its dead parent. One that is
+    # older than the host had another parent with the same id.
+    workers = []
+    for child in psutil.process_iter(["ppid", "create_time"]):
+        if child.info["ppid"] == host.pid and (child.info["create_time"] or 0) >= started:
+            with suppress(psutil.Error):
+                workers += [child, *child.children(recursive=True)]
+    host.kill()
+    for worker in workers:
+        with suppress(psutil.Error):
+            worker.kill()
 
 
 def tail(path: Path) -> str:

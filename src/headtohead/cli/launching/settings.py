@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import joblib
@@ -11,6 +11,7 @@ import torch
 
 from headtohead.errors import InputError
 from headtohead.spec.parse import require
+from headtohead.training.devices import usable_gpus
 from headtohead.training.jobs import Job
 
 Node = dict[str, Any]
@@ -76,8 +77,7 @@ def _submitit_local(node: Node, jobs: Sequence[Job]) -> Setup:
     workers = max(gpus, 1) if _on_gpu(jobs) else joblib.cpu_count() // (node["cpus_per_task"] or 1)
     workers = max(1, min(workers, len(jobs)))
     # submitit hides every GPU, or shows the first ones whatever the user had chosen.
-    every = ",".join(map(str, range(torch.cuda.device_count())))
-    visible = {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", every)}
+    visible = {"CUDA_VISIBLE_DEVICES": ",".join(_visible_gpus())}
     return Setup(node, workers, node["cpus_per_task"] or _threads(workers), gpus, visible)
 
 
@@ -98,21 +98,41 @@ def _ray(node: Node, jobs: Sequence[Job]) -> Setup:
     # Where Ray counts a TPU, it asks Google's metadata server about it.
     resources = (init.get("resources") or {}) | {"TPU": 0}
     init = init | {"address": "local", "include_dashboard": False, "resources": resources}
-    if _gpus_to_share(jobs):
+    gpus, named = _gpus_to_share(jobs), _named_gpu(jobs)
+    if named is not None:
+        gpus, init = 1, init | {"num_gpus": 1}
+    if gpus:
         remote = {"num_gpus": 1} | remote  # Ray shows each task the GPU that it reserved
-    workers = min(len(jobs), _gpus_to_share(jobs) or init.get("num_cpus") or joblib.cpu_count())
+    workers = min(len(jobs), gpus or init.get("num_cpus") or joblib.cpu_count())
     threads = max(1, int(remote["num_cpus"])) if "num_cpus" in remote else _threads(workers)
-    return Setup(node | {"ray": {"init": init, "remote": remote}}, threads=threads)
+    setup = Setup(node | {"ray": {"init": init, "remote": remote}}, threads=threads)
+    if named is None:
+        return setup
+    # Ray counts one GPU and would show the first. Its workers get the named one in that place.
+    return replace(setup, gpus=1, environment={"CUDA_VISIBLE_DEVICES": _visible_gpus()[named]})
 
 
 def _on_gpu(jobs: Sequence[Job]) -> bool:
     device = jobs[0].runtime.device
-    return torch.accelerator.is_available() if device == "auto" else device != "cpu"
+    if device == "auto":
+        return bool(usable_gpus()) or torch.backends.mps.is_available()
+    return device != "cpu"
 
 
 def _gpus_to_share(jobs: Sequence[Job]) -> int:
     """0 where the user named one, as in device=cuda:1."""
-    return torch.cuda.device_count() if jobs[0].runtime.device in ("auto", "cuda") else 0
+    return len(usable_gpus()) if jobs[0].runtime.device in ("auto", "cuda") else 0
+
+
+def _named_gpu(jobs: Sequence[Job]) -> int | None:
+    device = jobs[0].runtime.device
+    return torch.device(device).index if device.startswith("cuda:") else None
+
+
+def _visible_gpus() -> list[str]:
+    """The machine's names for torch's cuda:0, cuda:1 and so on."""
+    every = ",".join(map(str, range(torch.cuda.device_count())))
+    return os.environ.get("CUDA_VISIBLE_DEVICES", every).split(",")
 
 
 def _threads(workers: int) -> int:

@@ -5,6 +5,7 @@ ends at the first failure, and cannot take over the jobs of an earlier command.
 """
 
 import re
+import shutil
 import subprocess
 import time
 from collections.abc import Mapping, Sequence
@@ -24,7 +25,7 @@ _ENDED = {
     *("BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED"),
     *("NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"),
 }
-_LARGEST_ARRAY = 1000  # SLURM's default limit
+_LARGEST_ARRAY = 1000  # within SLURM's default limit
 _LONGEST_PAUSE = 30.0
 # A job being requeued looks ended for a moment, and a shared disk may show its files late.
 _SECONDS_OF_GRACE = 60.0
@@ -62,6 +63,16 @@ def read_queue(root: Path) -> list[Entry]:
         held = frozenset(run for index in places for run in runs[name][index])
         entries.append(Entry(job_id, name, state, held))
     return entries
+
+
+def largest_array() -> int:
+    """The most jobs that the cluster takes at once. A lone job is no array, and always fits."""
+    config = ""
+    if shutil.which("scontrol"):
+        command = ["scontrol", "show", "config"]
+        config = subprocess.run(command, capture_output=True, text=True, check=False).stdout
+    limits = re.findall(r"\b(?:MaxArraySize|max_array_tasks) *= *(\d+)", config)
+    return max(1, min([_LARGEST_ARRAY, *map(int, limits)]))
 
 
 class SlurmLauncher:
@@ -136,8 +147,9 @@ class _Watch:
                 elif stack.id not in self.seen_live or self._stays_away(job):
                     self.missed_since.pop(stack.id, None)
                     new.append(job)
-            for start in range(0, len(new), _LARGEST_ARRAY):
-                self._submit(new[start : start + _LARGEST_ARRAY])
+            size = largest_array() if len(new) > 1 else 1
+            for start in range(0, len(new), size):
+                self._submit(new[start : start + size])
 
     def _stays_away(self, job: Job) -> bool:
         now = time.monotonic()

@@ -41,6 +41,7 @@ class Task:
         os.environ.update(self.environment)
         import torch
 
+        from headtohead.training.devices import usable_gpus
         from headtohead.training.jobs import Job, execute
 
         if self.threads:
@@ -49,7 +50,8 @@ class Task:
         values = json.loads(LaunchFolder(root, self.launch).job_file(index).read_bytes())
         runtime = parse(Runtime, values["runtime"])
         if self.gpus:
-            runtime = replace(runtime, device=f"cuda:{take_seat(root) % self.gpus}")
+            gpus = usable_gpus() or [0]  # with none, the job fails and says why
+            runtime = replace(runtime, device=f"cuda:{gpus[take_seat(root) % len(gpus)]}")
         runs = tuple(parse(RunSpec, run) for run in values["runs"])
         job = Job(root, parse(DataSpec, values["dataset"]), runs, runtime)
         board = ProgressBoard(root)

@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: compare test lint bench gpu-check cluster-check lowest-check
+.PHONY: compare test lint bench gpu-check wheels cluster-check lowest-check
 
 compare: .venv/installed-base
 	@$(BIN)/headtohead compare $(ARGS)
@@ -19,10 +19,21 @@ lint: .venv/installed-dev
 bench: .venv/installed-dev
 	$(BIN)/python scripts/bench.py $(ARGS)
 
-gpu-check: .venv/installed-dev
-	$(BIN)/python -c "import sys, torch; torch.cuda.is_available() or sys.exit('There is no CUDA device.')"
-	$(BIN)/pytest -m gpu
-	$(BIN)/python scripts/bench.py --rows gpu $(ARGS)
+# Installs nothing, so that it starts on a node with no network.
+gpu-check:
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) scripts/gpu_check.py $(ARGS)
+
+# What gpu-check needs beside torch and torchvision. The last three have compiled parts.
+PURE_WHEELS := hydra-core omegaconf antlr4-python3-runtime==4.9.* packaging platformdirs rich \
+	markdown-it-py mdurl pygments pytest pluggy iniconfig hydra-joblib-launcher joblib cloudpickle
+LINUX_WHEELS := psutil safetensors pyyaml
+wheels:
+	rm -rf wheels
+	$(PYTHON) -m pip wheel --quiet --no-deps --constraint constraints.txt --wheel-dir wheels $(PURE_WHEELS)
+	for cpu in x86_64 aarch64; do \
+		$(PYTHON) -m pip download --quiet --no-deps --constraint constraints.txt --dest wheels \
+			--platform manylinux2014_$$cpu --platform manylinux_2_28_$$cpu $(LINUX_WHEELS) || exit; \
+	done
 
 cluster-check: .venv/installed-dev .venv/installed-ray
 	scripts/slurm_local.sh start

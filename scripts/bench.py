@@ -3,7 +3,8 @@
     python scripts/bench.py [--rows heads,mlps] [--repeats 3] [--cifar FOLDER] [--features NPZ]
 
 The two sides take turns, each in a process of its own, so that neither gains from the other's
-allocator or threads. Exit status 1 means that their accuracies differ; a missed target is printed.
+allocator or threads. Exit status 1 means that their accuracies differ or that ours failed; a missed
+target is printed.
 """
 
 import argparse
@@ -14,15 +15,18 @@ import subprocess
 import sys
 import tempfile
 import time
+import traceback
 import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 import stock_loop
 import torch
+from PIL import Image
 from torch import nn
 
 from headtohead.cli.composer import composer
@@ -38,7 +42,7 @@ from headtohead.training.loop import Stack
 Timing = tuple[float, float]  # seconds, and mean accuracy
 TWO_HEADS = "arms=linear,cosine_fixed optim.warmup_epochs=0"
 STABLE_RATES = "search.lr={low:0.01,high:0.1} search.weight_decay={low:1e-5,high:1e-3}"
-mismatches: list[str] = []
+failures: list[str] = []
 
 
 @cache
@@ -124,30 +128,56 @@ def versus(
 ) -> list[float]:
     """Print stock time over ours for each variant of ours, and return the first one's seconds."""
     base, cores = tuple(words), multiprocessing.cpu_count()
-    mine = [(*base, *variant.split()) for variant in variants]
-    warm = (*base, "epochs=1", "trials=1")
-    with process() as theirs, process() as us:
-        theirs.submit(stock, warm, 0, True).result()
+    warm = ("epochs=1", "trials=1")
+    with ExitStack() as processes:
+        theirs = processes.enter_context(process())
+        theirs.submit(stock, (*base, *warm), 0, True).result()
         counts = [count for count in (0, 1, 2, 4, 8) if count <= cores]
-        workers = min(counts, key=lambda n: theirs.submit(stock, warm, n, True).result()[0])
-        us.submit(ours, warm).result()
-        turns = [
-            [theirs.submit(stock, base, workers).result()]
-            + [us.submit(ours, each).result() for each in mine]
-            for _ in range(repeats)
-        ]
-    for index, variant in enumerate(variants, 1):
-        ratios = [turn[0][0] / turn[index][0] for turn in turns]
-        (their_time, their_accuracy), (our_time, our_accuracy) = turns[-1][0], turns[-1][index]
-        print(
-            f"{label}{variant and f' [{variant}]'}: {spread(ratios)}× the stock loop, target "
-            f"{target}×. Ours {our_time:.1f} s, accuracy {our_accuracy:.3f}; stock "
-            f"{their_time:.1f} s with {workers} workers, accuracy {their_accuracy:.3f}",
-            flush=True,
-        )
-        if abs(our_accuracy - their_accuracy) > slack:
-            mismatches.append(label)
-    return [turn[1][0] for turn in turns]
+        workers = min(counts, key=lambda n: theirs.submit(stock, (*base, *warm), n, True).result())
+        # A process for each variant: after a CUDA error, nothing more runs in that one.
+        mine = {variant: processes.enter_context(process()) for variant in variants}
+        turns: dict[str, list[tuple[Timing, Timing]]] = {variant: [] for variant in variants}
+        for turn in range(repeats):
+            their_timing = theirs.submit(stock, base, workers).result()
+            for variant, us in list(mine.items()):
+                name, each = f"{label}{variant and f' [{variant}]'}", (*base, *variant.split())
+                try:
+                    if turn == 0:
+                        us.submit(ours, (*each, *warm)).result()
+                    turns[variant].append((their_timing, us.submit(ours, each).result()))
+                except Exception:
+                    print(f"{name} failed:\n{traceback.format_exc()}", flush=True)
+                    failures.append(name)
+                    del mine[variant]
+                if len(turns[variant]) == repeats:
+                    _print_turns(name, turns[variant], workers, target, slack)
+    return [our_time for _, (our_time, _) in turns[variants[0]]]
+
+
+def _print_turns(
+    name: str, turns: list[tuple[Timing, Timing]], workers: int, target: float, slack: float
+) -> None:
+    ratios = [theirs[0] / mine[0] for theirs, mine in turns]
+    (their_time, their_accuracy), (our_time, our_accuracy) = turns[-1]
+    print(
+        f"{name}: {spread(ratios)}× the stock loop, target {target}×. Ours {our_time:.1f} s, "
+        f"accuracy {our_accuracy:.3f}; stock {their_time:.1f} s with {workers} workers, accuracy "
+        f"{their_accuracy:.3f}",
+        flush=True,
+    )
+    if abs(our_accuracy - their_accuracy) > slack:
+        failures.append(name)
+
+
+def synthetic_images(folder: Path, per_class: int) -> str:
+    """Ten classes of noise, each with a tint that crops and flips leave as it is."""
+    random = np.random.default_rng(0)
+    for label, tint in enumerate(random.integers(80, size=(10, 3))):
+        (folder / f"images/{label}").mkdir(parents=True)
+        for index in range(per_class):
+            pixels = (tint + random.integers(176, size=(32, 32, 3))).astype(np.uint8)
+            Image.fromarray(pixels).save(folder / f"images/{label}/{index}.png")
+    return f"data={folder / 'images'}"
 
 
 def synthetic_features(folder: Path, count: int) -> str:
@@ -194,9 +224,17 @@ def resnet(options: argparse.Namespace) -> None:
 
 
 def gpu(options: argparse.Namespace) -> None:
-    words = [*_cifar(options, 100), "encoder=resnet32", "epochs=5", "trials=4", "device=cuda"]
-    variants = ["", "cuda_graphs=true", "cuda_graphs=true deterministic=true"]
-    versus("ResNet-32 study on one GPU", words, min(options.repeats, 2), 5, 0.03, variants)
+    if options.cifar:
+        words = _cifar(options, 100)
+    else:
+        data = synthetic_images(options.scratch, 30 if options.small else 800)
+        words = [data, *f"{TWO_HEADS} {STABLE_RATES} augment=crop_flip".split()]
+    words += ["encoder=resnet32", "epochs=5", "trials=4", "device=cuda"]
+    if options.small:
+        words += ["encoder.depth=8", "trials=1", "batch_size=18"]
+    graphs = ["cuda_graphs=true", "cuda_graphs=true deterministic=true"]
+    label = "A rehearsal" if options.small else "ResNet-32 study on one GPU"
+    versus(label, words, min(options.repeats, 2), 5, 0.03, ["", *graphs, "compile=true"])
 
 
 def head_cost(options: argparse.Namespace) -> None:
@@ -267,7 +305,7 @@ def logistic(options: argparse.Namespace) -> None:
         f"scikit-learn {their_time:.1f} s, {their_accuracy:.3f}"
     )
     if our_accuracy < their_accuracy - 0.005:
-        mismatches.append("Tuning a linear head")
+        failures.append("Tuning a linear head")
 
 
 def _pretrained_features(options: argparse.Namespace) -> Path:
@@ -321,8 +359,12 @@ def main() -> int:
     present = [name for name in ROWS if name != "gpu" or torch.cuda.is_available()]
     parser.add_argument("--rows", default=",".join(present), help=", ".join(ROWS))
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--cifar", help="CIFAR-100's files or image folder; default: download it")
+    parser.add_argument(
+        "--cifar",
+        help="CIFAR-100's files or image folder; default: a download, or the gpu row's noise",
+    )
     parser.add_argument("--features", type=Path, help="default: those of experiment=long_tail")
+    parser.add_argument("--small", action="store_true", help="shrink the gpu row to a rehearsal")
     options = parser.parse_args()
     rows = options.rows.split(",")
     if unavailable := set(rows) - set(present):
@@ -335,9 +377,9 @@ def main() -> int:
         options.scratch = Path(scratch)
         for row in rows:
             ROWS[row](options)
-    if mismatches:
-        print(f"Accuracy is not the same on both sides: {', '.join(mismatches)}")
-    return int(bool(mismatches))
+    if failures:
+        print(f"Failed, or not as accurate as the other side: {', '.join(failures)}")
+    return int(bool(failures))
 
 
 if __name__ == "__main__":

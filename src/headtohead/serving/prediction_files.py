@@ -8,11 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 from headtohead.data.npz import array_shapes, read_npz
-from headtohead.data.tables import read_table
 from headtohead.errors import InputError
 from headtohead.prose import quoted
 from headtohead.report.escaping import csv_text, inert
@@ -87,6 +84,9 @@ def _json_lines(columns: dict[str, np.ndarray]) -> bytes:
 
 
 def _parquet(columns: dict[str, np.ndarray]) -> bytes:
+    import pyarrow as pa  # not at the top: the offline GPU check predicts without it
+    import pyarrow.parquet as pq
+
     def array(column: np.ndarray) -> pa.Array:
         if column.dtype.kind == "f":
             return pa.array(column, from_pandas=True)
@@ -111,6 +111,8 @@ def _archive(predictions: Predictions) -> bytes:
 def _is_prediction(path: Path) -> bool:
     """By its columns. One to which a user has added a column of their own is theirs."""
     if path.suffix.lower() == ".parquet":
+        import pyarrow.parquet as pq
+
         names = pq.read_schema(path).names
     else:
         with path.open(encoding="utf-8") as file:
@@ -130,6 +132,8 @@ def _is_embeddings(path: Path, table: Path) -> bool:
     names = set(array_shapes(path)) - {"labels", "allow_pickle"}
     if names != {"features", "ids"} or not _is_prediction(table):
         return False
+    from headtohead.data.tables import read_table
+
     norms = np.linalg.norm(read_npz(path)["features"].astype(float), axis=-1)
     stated = read_table(table).numbers(["feature_norm"])[:, 0]
     return norms.shape == stated.shape and np.allclose(

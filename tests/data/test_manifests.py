@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from headtohead.data.sources import peek_kind
+from headtohead.data.readers.sources import peek_kind
 from headtohead.spec.data import DataSpec
 from tests.data.builders import image, load, refusal, sizes, splits
 

@@ -6,7 +6,7 @@ import pytest
 
 from headtohead import audit, compare
 from headtohead.data.limits import MAX_COLUMNS
-from headtohead.data.roles import ROLES
+from headtohead.data.readers.roles import ROLES
 from headtohead.data.unlabelled import read_inputs
 from tests.builders import prepared
 from tests.data.builders import load, refusal, said, sizes

@@ -13,9 +13,9 @@ import threading
 import numpy as np
 import pytest
 
-from headtohead.data import standard
 from headtohead.data.load import load_dataset
-from headtohead.data.sources import peek_kind
+from headtohead.data.readers import standard
+from headtohead.data.readers.sources import peek_kind
 from headtohead.errors import InputError
 from headtohead.spec.data import DataSpec
 from tests.data.builders import folder, known, refusal, said, sizes, splits

@@ -10,7 +10,7 @@ from headtohead.analysis.metrics import Metric, deciding_metric
 from headtohead.analysis.results import analyse
 from headtohead.analysis.verdict import tolerance_of
 from headtohead.auditing.evidence import gather
-from headtohead.auditing.sources import Source, name_arms
+from headtohead.auditing.sources import ModelSource, name_arms
 from headtohead.errors import InputError
 from headtohead.report.style import check_style
 from headtohead.report.write import write_report
@@ -72,7 +72,9 @@ def _checked_folder(out: str | os.PathLike[str]) -> Path:
     return folder
 
 
-def _command(arms: Mapping[str, Sequence[Source]], metric: Metric, tolerance: float) -> str | None:
+def _command(
+    arms: Mapping[str, Sequence[ModelSource]], metric: Metric, tolerance: float
+) -> str | None:
     """The command line that repeats the audit, where it read nothing but files."""
     words = ["headtohead", "audit"]
     for arm, sources in arms.items():

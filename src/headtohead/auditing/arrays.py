@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from headtohead.data.pool import TEST, TRAIN, VAL, Needs, number_splits
+from headtohead.data.pool import TEST, TRAIN, VAL, ReadOptions, number_splits
 from headtohead.data.problems import Problems
 from headtohead.prose import counted
 
@@ -36,7 +36,7 @@ class Arrays:
 
     def divide(self, names: np.ndarray, rows: np.ndarray, problems: Problems) -> np.ndarray:
         """Keep the test rows, and move validation's to `val_` arrays. Returns each row's split."""
-        splits = number_splits(names, rows, Needs(), problems)
+        splits = number_splits(names, rows, ReadOptions(), problems)
         if TEST not in splits:
             problems.add("No row has the split test. Mark the rows to measure, or drop the split.")
         for name in BY_EXAMPLE.keys() & self.values.keys():

@@ -18,7 +18,7 @@ from headtohead.analysis.records import (
 from headtohead.analysis.vectors import digest_of
 from headtohead.auditing.joining import Joined, join, shared_classes, shared_train_counts
 from headtohead.auditing.saved import Saved, load
-from headtohead.auditing.sources import Source
+from headtohead.auditing.sources import ModelSource
 from headtohead.errors import InputError
 
 EXTRA_SETS = ("shifted", "unseen")
@@ -34,7 +34,7 @@ class _Outline:
 
 
 def gather(
-    arms: Mapping[str, Sequence[Source]], metric: Metric, tolerance: float
+    arms: Mapping[str, Sequence[ModelSource]], metric: Metric, tolerance: float
 ) -> tuple[Evidence, list[str]]:
     """The evidence, and notes on how it was read."""
     outlines = {arm: [_outline(each, metric) for each in sources] for arm, sources in arms.items()}
@@ -70,7 +70,7 @@ def gather(
     return evidence, list(dict.fromkeys(notes))
 
 
-def _outline(source: Source, metric: Metric) -> _Outline:
+def _outline(source: ModelSource, metric: Metric) -> _Outline:
     saved = load(source)
     if metric.needs_features and saved.sets["test"].features is None:
         raise InputError(
@@ -88,7 +88,7 @@ def _outline(source: Source, metric: Metric) -> _Outline:
 
 
 def _record(
-    source: Source, seed: int, model: int, joined: Mapping[str, Joined], with_val: bool
+    source: ModelSource, seed: int, model: int, joined: Mapping[str, Joined], with_val: bool
 ) -> SeedRecord:
     saved = load(source)
     sets = {name: each.align(saved.sets[name], model) for name, each in joined.items()}

@@ -4,9 +4,9 @@ import re
 
 import numpy as np
 
-from headtohead.data.npz import as_text
 from headtohead.data.pool import distinct, number_labels
 from headtohead.data.problems import Problems
+from headtohead.data.readers.npz import as_text
 from headtohead.prose import quoted
 
 _WHOLE = re.compile(r"(0|[1-9]\d{0,8})(?:[.,]0+)?")

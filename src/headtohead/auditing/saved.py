@@ -8,10 +8,10 @@ from headtohead.analysis.records import Outputs
 from headtohead.analysis.vectors import all_finite, row_blocks
 from headtohead.auditing.arrays import BY_EXAMPLE, PREFIXES, Arrays
 from headtohead.auditing.labels import label_columns
-from headtohead.auditing.sources import Source
-from headtohead.data.npz import as_text
+from headtohead.auditing.sources import ModelSource
 from headtohead.data.problems import Problems
-from headtohead.data.rows import from_one_hot
+from headtohead.data.readers.checks import from_one_hot
+from headtohead.data.readers.npz import as_text
 from headtohead.prose import counted, quoted
 
 SUM_SLACK = 5e-3  # allows probabilities that were rounded, or saved in half precision
@@ -29,7 +29,7 @@ class Saved:
     warnings: list[str]
 
 
-def load(source: Source) -> Saved:
+def load(source: ModelSource) -> Saved:
     return _Checker(source.name, source.read()).run()
 
 

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from headtohead.auditing.arrays import ARRAYS, BY_EXAMPLE, PREFIXES, Arrays
-from headtohead.data.archives import doubtful_arrays
-from headtohead.data.npz import array_shapes, as_text, read_npz
 from headtohead.data.problems import Problems, existing
-from headtohead.data.roles import MAY_BE_PREDICTED, find, plain_name
+from headtohead.data.readers.npz import array_shapes, as_text, read_npz
+from headtohead.data.readers.npz_examples import doubtful_arrays
+from headtohead.data.readers.roles import MAY_BE_PREDICTED, find, plain_name
 from headtohead.errors import InputError, unknown
 from headtohead.prose import listed, quoted
 from headtohead.study.outputs import RunOutputs, arms_that_adjust
@@ -22,7 +22,7 @@ _SAVE = "np.savez(path, logits=logits, labels=labels)"
 
 
 @dataclass(frozen=True)
-class Source:
+class ModelSource:
     name: str  # for messages
     path: Path | None
     given: Mapping[str, Any]  # arrays in memory, which fill in for what a file lacks
@@ -35,7 +35,7 @@ class Source:
         return found
 
 
-def name_arms(models: Any, shared: Mapping[str, Any]) -> dict[str, list[Source]]:
+def name_arms(models: Any, shared: Mapping[str, Any]) -> dict[str, list[ModelSource]]:
     _check_names(shared)
     if models is None and not shared:
         raise InputError(
@@ -89,14 +89,14 @@ def _arm_name(seeds: list[Any]) -> str:
     return stems[0] if len(set(stems)) == 1 and stems[0].strip() else DEFAULT_ARM
 
 
-def _source(arm: str, index: int, given: Any, shared: Mapping[str, Any]) -> Source:
+def _source(arm: str, index: int, given: Any, shared: Mapping[str, Any]) -> ModelSource:
     if isinstance(given, str | os.PathLike):
-        return Source(os.fspath(given), existing(given), shared)
+        return ModelSource(os.fspath(given), existing(given), shared)
     if isinstance(given, RunOutputs):
         given = given.arrays()
     arrays = given if isinstance(given, Mapping) else {"logits": given}
     _check_names(arrays)
-    return Source(f"seed {index} of {arm}", None, {**shared, **arrays})
+    return ModelSource(f"seed {index} of {arm}", None, {**shared, **arrays})
 
 
 def _check_names(arrays: Mapping[str, Any]) -> None:

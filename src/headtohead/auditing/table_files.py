@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from headtohead.auditing.arrays import Arrays
-from headtohead.data.columns import doubtful_columns
 from headtohead.data.pool import TEST, VAL, natural_order
 from headtohead.data.problems import Problems
-from headtohead.data.roles import AMBIGUOUS, MAY_BE_PREDICTED, ROLES, find, plain_name
-from headtohead.data.table import Table
-from headtohead.data.tables import read_table
+from headtohead.data.readers.columns import doubtful_columns
+from headtohead.data.readers.roles import AMBIGUOUS, MAY_BE_PREDICTED, ROLES, find, plain_name
+from headtohead.data.readers.table import InputTable
+from headtohead.data.readers.table_formats import read_table
 from headtohead.errors import InputError
 from headtohead.prose import quoted
 
@@ -57,7 +57,7 @@ def read_predictions(path: Path) -> Arrays:
     return arrays
 
 
-def _roles(table: Table) -> dict[str, str]:
+def _roles(table: InputTable) -> dict[str, str]:
     wanted = {"labels": "label", "ids": "id", "groups": "group", "split": "split"}
     found = {name: find(role, table.names, MAY_BE_PREDICTED) for name, role in wanted.items()}
     # As in training, a path stands in for an id; here only where it tells all rows apart.
@@ -90,7 +90,7 @@ def _folded(name: str) -> str:
     return plain_name(unicodedata.normalize("NFC", name))
 
 
-def _columns(table: Table, role: str) -> dict[str, str]:
+def _columns(table: InputTable, role: str) -> dict[str, str]:
     """The columns of one matrix, each with the class or number that ends its name."""
     if (name := table.find(*_MATRICES[role])) and table.is_list(name):
         return {name: ""}

@@ -8,7 +8,7 @@ from omegaconf import DictConfig
 from headtohead.cli.composer import Composer, plain_values
 from headtohead.cli.overrides import Override
 from headtohead.cli.requests import data_spec
-from headtohead.data.sources import peek_kind
+from headtohead.data.readers.sources import peek_kind
 from headtohead.errors import InputError, unknown
 
 _SUITED_ENCODER = {"vectors": "identity", "images": "convnet"}

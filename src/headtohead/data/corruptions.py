@@ -7,10 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from PIL import Image, ImageFilter
 
-from headtohead.data.examples import Examples, ExtraSet, Images
+from headtohead.data.examples import Examples, ExtraSet, Images, blocks
 from headtohead.data.image_files import cached_pixels
 from headtohead.data.images import Shape, digest_array
-from headtohead.data.rows import blocks
 
 IMAGE_LEVELS = {
     "noise": (0.04, 0.08, 0.12, 0.18, 0.26),  # standard deviation, where white is 1

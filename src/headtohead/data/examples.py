@@ -1,6 +1,6 @@
 """What every source is read into."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
@@ -32,6 +32,12 @@ class Images(Protocol):
 
 def take(inputs: np.ndarray | Images, rows: np.ndarray) -> np.ndarray | Images:
     return inputs[rows] if isinstance(inputs, np.ndarray) else inputs.take(rows)
+
+
+def blocks(vectors: np.ndarray) -> Iterator[np.ndarray]:
+    """`vectors` a few megabytes at a time, which bounds the memory that work on them takes."""
+    step = max(1, 2**20 // vectors.shape[1])
+    return (vectors[start : start + step] for start in range(0, len(vectors), step))
 
 
 @dataclass(frozen=True)

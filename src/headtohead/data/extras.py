@@ -8,12 +8,12 @@ import numpy as np
 
 from headtohead.data.classes import with_pattern_groups
 from headtohead.data.corruptions import corrupted_sets
-from headtohead.data.episodes import read_episodes
 from headtohead.data.examples import Examples, ExtraSet
 from headtohead.data.fingerprints import content_keys, fingerprint
-from headtohead.data.pool import TEST, Needs, Pool, distinct
+from headtohead.data.pool import TEST, Pool, ReadOptions, distinct
 from headtohead.data.problems import existing
-from headtohead.data.sources import read_path, standard_episodes
+from headtohead.data.readers.episodes import read_episodes
+from headtohead.data.readers.sources import read_path, standard_episodes
 from headtohead.errors import InputError
 from headtohead.prose import counted, quoted
 from headtohead.spec.data import DataSpec
@@ -49,8 +49,10 @@ class Extras:
             raise InputError(f"The name {taken[0]!r} is taken. Rename that extra test set.")
 
     def _read(self, name: str, path: str, labelled: bool) -> Pool:
-        needs = Needs(labels=labelled, main=False, feature_names=self.pool.feature_names)
-        source = read_path(path, self.spec, needs)
+        options = ReadOptions(
+            require_labels=labelled, is_main=False, feature_names=self.pool.feature_names
+        )
+        source = read_path(path, self.spec, options)
         self.pool.warnings.extend(f"{name}: {warning}" for warning in source.warnings)
         rows = _test_rows(source, np.ones(len(source), bool))
         if len(rows) < len(source):

@@ -4,8 +4,7 @@ import hashlib
 
 import numpy as np
 
-from headtohead.data.examples import Examples
-from headtohead.data.rows import blocks
+from headtohead.data.examples import Examples, blocks
 
 
 def fingerprint(examples: Examples) -> str:

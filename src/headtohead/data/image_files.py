@@ -22,7 +22,7 @@ from headtohead.data.images import (
     fit,
     is_grey,
 )
-from headtohead.data.pool import Needs, Pool
+from headtohead.data.pool import Pool, ReadOptions
 from headtohead.data.problems import SHOWN, Problems
 from headtohead.errors import RunError
 from headtohead.prose import counted, listing
@@ -110,14 +110,14 @@ def scan(paths: Sequence[str], source: Path) -> tuple[ImageFiles, dict[int, str]
 
 
 def settle_unreadable(
-    pool: Pool, faults: dict[int, str], skip: bool, needs: Needs, problems: Problems
+    pool: Pool, faults: dict[int, str], skip: bool, options: ReadOptions, problems: Problems
 ) -> Pool:
     """Skip or keep the rows of `faults`, where that is allowed; otherwise they are problems."""
     if not faults:
         return pool
     named = list(faults.values())
     found = f"{counted(len(named), 'image')} cannot be read: {listing(named, SHOWN)}."
-    if not needs.readable:
+    if not options.require_readable:
         pool.warnings.append(found)
     elif skip and len(faults) < len(pool):
         pool.warnings.append(

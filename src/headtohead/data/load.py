@@ -3,12 +3,12 @@
 import numpy as np
 
 from headtohead.data.classes import choose_classes, with_pattern_groups
+from headtohead.data.diagnostics import add_findings
 from headtohead.data.examples import Dataset, Examples
 from headtohead.data.extras import Extras
-from headtohead.data.findings import add_findings
 from headtohead.data.fingerprints import fingerprint
 from headtohead.data.pool import SPLIT_TITLES, TEST, TRAIN, VAL
-from headtohead.data.sources import read_source
+from headtohead.data.readers.sources import read_source
 from headtohead.data.splits import draw_splits
 from headtohead.errors import InputError
 from headtohead.spec.data import DataSpec

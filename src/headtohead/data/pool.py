@@ -20,13 +20,13 @@ SPLIT_NAMES = {
 
 
 @dataclass(frozen=True)
-class Needs:
+class ReadOptions:
     """What the caller requires of a source."""
 
-    labels: bool = True
-    finite: bool = True
-    readable: bool = True  # otherwise a broken image keeps its row, with a shape of zeros
-    main: bool = True  # the study's own data, in which named columns and splits must be valid
+    require_labels: bool = True
+    require_finite: bool = True
+    require_readable: bool = True  # otherwise a broken image keeps its row, with a shape of zeros
+    is_main: bool = True  # the study's own data, in which named columns and splits must be valid
     feature_names: tuple[str, ...] | None = None  # the table columns to read, in this order
 
 
@@ -83,12 +83,12 @@ def number_labels(labels: np.ndarray, classes: tuple[str, ...]) -> np.ndarray:
 
 
 def number_splits(
-    names: np.ndarray, rows: np.ndarray, needs: Needs, problems: Problems
+    names: np.ndarray, rows: np.ndarray, options: ReadOptions, problems: Problems
 ) -> np.ndarray:
     """TRAIN, VAL or TEST for each of a source's split names."""
     spellings, which = np.unique(names, return_inverse=True)
     known = np.array([SPLIT_NAMES.get(name.strip().lower(), UNUSED) for name in spellings], np.int8)
-    if needs.main:
+    if options.is_main:
         problems.add_rows(
             f"An unknown split ({quoted(spellings[known == UNUSED], 5)})",
             rows[known[which] == UNUSED],

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from headtohead.data.examples import Images
-from headtohead.data.pool import Needs
-from headtohead.data.sources import read_path
+from headtohead.data.pool import ReadOptions
+from headtohead.data.readers.sources import read_path
 from headtohead.spec.data import DataSpec
 
 
 @dataclass(frozen=True)
-class Inputs:
+class UnlabelledData:
     inputs: np.ndarray | Images  # vectors are float32 [N, D], and may hold NaN or infinity
     ids: np.ndarray  # str
     labels: np.ndarray | None  # str, empty where an input has none; None where none has
@@ -29,7 +29,7 @@ def read_inputs(
     feature_names: Sequence[str] | None = None,
     spec: DataSpec | None = None,
     keep_unreadable: bool = False,
-) -> Inputs:
+) -> UnlabelledData:
     """One image, a folder (flat or by class), a manifest, a table of vectors or an .npz file.
 
     `feature_names`, from `Dataset.feature_names`, picks a table's columns in their training order.
@@ -38,9 +38,13 @@ def read_inputs(
     Its row of `Images.shapes` is zero, and it must not be opened.
     """
     names = tuple(feature_names) if feature_names else None
-    needs = Needs(
-        labels=False, finite=False, readable=not keep_unreadable, main=False, feature_names=names
+    options = ReadOptions(
+        require_labels=False,
+        require_finite=False,
+        require_readable=not keep_unreadable,
+        is_main=False,
+        feature_names=names,
     )
-    pool = read_path(path, spec or DataSpec(), needs)
+    pool = read_path(path, spec or DataSpec(), options)
     labels = pool.labels if (pool.labels != "").any() else None
-    return Inputs(pool.inputs, pool.ids, labels, pool.notes, pool.warnings)
+    return UnlabelledData(pool.inputs, pool.ids, labels, pool.notes, pool.warnings)

@@ -32,7 +32,7 @@ _EMPTY = "There is nothing to classify: the input is empty."
 
 
 @dataclass(frozen=True)
-class Source:
+class PredictionInput:
     """Either `vectors`, or `images`, each of which is called to open it."""
 
     ids: list[str]
@@ -60,7 +60,7 @@ class Source:
             yield pixels, readable
 
 
-def as_source(given: Any, card: Card, keys: Mapping[str, Any]) -> Source:
+def as_source(given: Any, card: Card, keys: Mapping[str, Any]) -> PredictionInput:
     if isinstance(given, str | os.PathLike):
         source = _from_path(given, card, keys)
     elif keys:
@@ -76,7 +76,7 @@ def as_source(given: Any, card: Card, keys: Mapping[str, Any]) -> Source:
     return source
 
 
-def _from_memory(given: Any, card: Card) -> Source:
+def _from_memory(given: Any, card: Card) -> PredictionInput:
     if isinstance(given, Image.Image):
         return _from_images([given])
     if hasattr(given, "to_pandas"):  # Arrow and Polars: as arrays they would lose their names
@@ -106,7 +106,9 @@ def _check_kind(card: Card, images: bool) -> None:
         )
 
 
-def _from_path(path: str | os.PathLike[str], card: Card, keys: Mapping[str, Any]) -> Source:
+def _from_path(
+    path: str | os.PathLike[str], card: Card, keys: Mapping[str, Any]
+) -> PredictionInput:
     for key in keys:
         if key not in READING_KEYS:
             raise unknown("key", f"dataset.{key}", (f"dataset.{name}" for name in READING_KEYS))
@@ -114,7 +116,9 @@ def _from_path(path: str | os.PathLike[str], card: Card, keys: Mapping[str, Any]
     names = None if "feature_columns" in keys else card.feature_names
     read = read_inputs(path, names, spec, keep_unreadable=True)
     labels = None if read.labels is None else read.labels.tolist()
-    source = Source(read.ids.tolist(), labels=labels, notes=read.notes, warnings=read.warnings)
+    source = PredictionInput(
+        read.ids.tolist(), labels=labels, notes=read.notes, warnings=read.warnings
+    )
     if isinstance(read.inputs, np.ndarray):
         return replace(source, vectors=read.inputs)
     return replace(source, images=[partial(_scanned, read.inputs, row) for row in range(len(read))])
@@ -130,13 +134,13 @@ def _is_image(item: Any) -> bool:
     return isinstance(item, str | os.PathLike | Image.Image)
 
 
-def _from_images(images: Sequence[Any]) -> Source:
+def _from_images(images: Sequence[Any]) -> PredictionInput:
     ids, openers = [], []
     for place, image in enumerate(images):
         in_memory = isinstance(image, Image.Image)
         ids.append(str(place) if in_memory else os.fspath(image))
         openers.append(partial(_loaded, image) if in_memory else partial(_decoded, image))
-    return Source(ids, None, openers)
+    return PredictionInput(ids, None, openers)
 
 
 def _loaded(image: Image.Image) -> Image.Image:
@@ -150,7 +154,7 @@ def _decoded(path: str | os.PathLike[str]) -> Image.Image:
     return decode(str(Path(path).expanduser()))
 
 
-def _from_frame(frame: Any, card: Card) -> Source:
+def _from_frame(frame: Any, card: Card) -> PredictionInput:
     """A pandas table's columns go by name where the training data's had names."""
     present = {str(column): column for column in frame.columns}
     if names := card.feature_names:
@@ -161,10 +165,10 @@ def _from_frame(frame: Any, card: Card) -> Source:
             )
         frame = frame[[present[name] for name in names]]
     vectors = _from_array(frame.to_numpy(na_value=np.nan), card).vectors
-    return Source([str(label) for label in frame.index], vectors)
+    return PredictionInput([str(label) for label in frame.index], vectors)
 
 
-def _from_array(given: Any, card: Card) -> Source:
+def _from_array(given: Any, card: Card) -> PredictionInput:
     if isinstance(given, list | tuple) and not given:
         raise InputError(_EMPTY)
     _check_kind(card, images=False)
@@ -180,7 +184,7 @@ def _from_array(given: Any, card: Card) -> Source:
     if not vectors.size:
         raise InputError(_EMPTY)
     vectors = np.atleast_2d(vectors)
-    return Source([str(row) for row in range(len(vectors))], vectors)
+    return PredictionInput([str(row) for row in range(len(vectors))], vectors)
 
 
 def _on_host(values: Any) -> Any:

@@ -15,7 +15,7 @@ from headtohead.models.formula import without_autocast
 from headtohead.progress import Advance
 from headtohead.serving.card import WEIGHTS, Card, read_card
 from headtohead.serving.classifier import VALIDITY, Answer, Classifier, Folder, admit_own_code
-from headtohead.serving.inputs import Source, as_source
+from headtohead.serving.inputs import PredictionInput, as_source
 from headtohead.serving.predictions import Predictions, describe_invalid, only_valid
 from headtohead.training.devices import choose_device, full_float32
 
@@ -106,7 +106,7 @@ def open_model(folder: Path, code_folders: Sequence[Folder]) -> tuple[Card, Clas
 def classify(
     card: Card,
     module: Classifier,
-    source: Source,
+    source: PredictionInput,
     embeddings: bool,
     advance: Advance = lambda _: None,
 ) -> Predictions:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from headtohead.data.npz import array_shapes, read_npz
+from headtohead.data.readers.npz import array_shapes, read_npz
 from headtohead.errors import InputError
 from headtohead.prose import quoted
 from headtohead.report.escaping import csv_text, inert
@@ -132,7 +132,7 @@ def _is_embeddings(path: Path, table: Path) -> bool:
     names = set(array_shapes(path)) - {"labels", "allow_pickle"}
     if names != {"features", "ids"} or not _is_prediction(table):
         return False
-    from headtohead.data.tables import read_table
+    from headtohead.data.readers.table_formats import read_table
 
     norms = np.linalg.norm(read_npz(path)["features"].astype(float), axis=-1)
     stated = read_table(table).numbers(["feature_norm"])[:, 0]

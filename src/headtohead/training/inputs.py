@@ -8,9 +8,8 @@ import numpy as np
 import torch
 
 from headtohead.data.batches import Feed, ResidentFeed, StreamedFeed, stored_bytes
-from headtohead.data.examples import Dataset, Examples, Images, take
+from headtohead.data.examples import Dataset, Examples, Images, blocks, take
 from headtohead.data.loader import Loader
-from headtohead.data.rows import blocks
 from headtohead.errors import InputError
 from headtohead.models.network import Standardise
 from headtohead.models.pretrained import load_backbone

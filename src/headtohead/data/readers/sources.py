@@ -8,13 +8,13 @@ from typing import Literal
 
 import numpy as np
 
-from headtohead.data.archives import read_archive
-from headtohead.data.folders import read_folder
 from headtohead.data.image_files import scan
 from headtohead.data.images import is_image_name
-from headtohead.data.pool import Needs, Pool
+from headtohead.data.pool import Pool, ReadOptions
 from headtohead.data.problems import existing
-from headtohead.data.standard import STANDARD, download, read_digits
+from headtohead.data.readers.folders import read_folder
+from headtohead.data.readers.npz_examples import read_archive
+from headtohead.data.readers.standard import STANDARD, download, read_digits
 from headtohead.errors import InputError, unknown
 from headtohead.spec.data import DataSpec
 
@@ -30,7 +30,7 @@ def peek_kind(spec: DataSpec) -> Kind:
     path = existing(spec.path)
     form = _form(path)
     if form == "table":
-        from headtohead.data.tabular import is_manifest
+        from headtohead.data.readers.table_examples import is_manifest
 
         return "images" if is_manifest(path, spec) else "vectors"
     return "vectors" if form == "archive" else "images"
@@ -43,11 +43,11 @@ def read_source(spec: DataSpec) -> Pool:
         return read_digits()
     path = download(spec.source) if spec.path is None else existing(spec.path)
     if spec.source not in STANDARD:
-        return read_path(path, spec, Needs())
+        return read_path(path, spec, ReadOptions())
     if spec.source == "omniglot":
         path = _omniglot_background(path)
     standard = STANDARD[spec.source]
-    pool = standard.read(path) or read_path(path, spec, Needs())
+    pool = standard.read(path) or read_path(path, spec, ReadOptions())
     found = len(set(pool.labels.tolist()))
     if standard.class_count not in (None, found):
         pool.warnings.append(
@@ -64,8 +64,8 @@ def standard_episodes(spec: DataSpec) -> dict[str, str]:
     return next(({"one_shot": str(folder)} for folder in folders if folder.is_dir()), {})
 
 
-def read_path(location: str | os.PathLike[str], spec: DataSpec, needs: Needs) -> Pool:
-    pool = _read(existing(location), spec, needs)
+def read_path(location: str | os.PathLike[str], spec: DataSpec, options: ReadOptions) -> Pool:
+    pool = _read(existing(location), spec, options)
     groups = None if pool.groups is None else _composed(pool.groups)
     return replace(pool, labels=_composed(pool.labels), groups=groups)
 
@@ -78,20 +78,20 @@ def _composed(names: np.ndarray) -> np.ndarray:
     return np.array([spellings[name] for name in names.tolist()])
 
 
-def _read(path: Path, spec: DataSpec, needs: Needs) -> Pool:
+def _read(path: Path, spec: DataSpec, options: ReadOptions) -> Pool:
     form = _form(path)
     if form == "archive":
-        return read_archive(path, spec, needs)
+        return read_archive(path, spec, options)
     if form == "image":
-        return _read_one_image(path, needs)
+        return _read_one_image(path, options)
     if form == "table":
-        from headtohead.data.tabular import read_rows  # pyarrow is slow to import
+        from headtohead.data.readers.table_examples import read_rows  # pyarrow is slow to import
 
-        return read_rows(path, spec, needs)
+        return read_rows(path, spec, options)
     for standard in STANDARD.values():
         if pool := standard.read(path):
             return pool
-    return read_folder(path, spec, needs)
+    return read_folder(path, spec, options)
 
 
 def _form(path: Path) -> Literal["folder", "archive", "image", "table"]:
@@ -111,8 +111,8 @@ def _form(path: Path) -> Literal["folder", "archive", "image", "table"]:
     return "archive" if suffix == ".npz" else "image" if is_image_name(path.name) else "table"
 
 
-def _read_one_image(path: Path, needs: Needs) -> Pool:
-    if needs.labels:
+def _read_one_image(path: Path, options: ReadOptions) -> Pool:
+    if options.require_labels:
         raise InputError(f"{path} is one image. Give the folder that holds the class folders.")
     files, faults = scan([str(path.absolute())], path.parent / "*")
     if faults:

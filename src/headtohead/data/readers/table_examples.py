@@ -7,7 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from headtohead.data.columns import (
+from headtohead.data.image_files import scan, settle_unreadable
+from headtohead.data.pool import Pool, ReadOptions, number_splits
+from headtohead.data.problems import Problems
+from headtohead.data.readers.checks import MULTI_LABEL, check_names, check_vectors, warn_of_unused
+from headtohead.data.readers.columns import (
     Columns,
     choose_columns,
     doubtful_columns,
@@ -15,13 +19,9 @@ from headtohead.data.columns import (
     numbered_stems,
     stem,
 )
-from headtohead.data.image_files import scan, settle_unreadable
-from headtohead.data.pool import Needs, Pool, number_splits
-from headtohead.data.problems import Problems
-from headtohead.data.roles import ROLES, may_name_an_id
-from headtohead.data.rows import MULTI_LABEL, check_names, check_vectors, warn_of_unused
-from headtohead.data.table import SAMPLE_ROWS, Table
-from headtohead.data.tables import read_table
+from headtohead.data.readers.roles import ROLES, may_name_an_id
+from headtohead.data.readers.table import SAMPLE_ROWS, InputTable
+from headtohead.data.readers.table_formats import read_table
 from headtohead.errors import InputError
 from headtohead.prose import counted, quoted
 from headtohead.spec.data import DataSpec
@@ -30,15 +30,15 @@ _FEWEST_FOR_INDEX = 10  # with fewer rows, a real feature may well count upwards
 
 
 def is_manifest(path: Path, spec: DataSpec) -> bool:
-    marks = header_marks(spec, Needs())
+    marks = header_marks(spec, ReadOptions())
     table = read_table(path, spec, expected=marks, limit=SAMPLE_ROWS, problems=Problems(path))
-    return not choose_columns(table, spec, Needs()).features
+    return not choose_columns(table, spec, ReadOptions()).features
 
 
-def read_rows(path: Path, spec: DataSpec, needs: Needs) -> Pool:
+def read_rows(path: Path, spec: DataSpec, options: ReadOptions) -> Pool:
     problems = Problems(path)
-    table = read_table(path, spec, expected=header_marks(spec, needs), problems=problems)
-    columns = choose_columns(table, spec, needs)
+    table = read_table(path, spec, expected=header_marks(spec, options), problems=problems)
+    columns = choose_columns(table, spec, options)
     roles = columns.roles
     if roles.get("label") in table.lists:
         raise InputError(f"The column {roles['label']!r} of {path} holds lists. {MULTI_LABEL}")
@@ -48,25 +48,29 @@ def read_rows(path: Path, spec: DataSpec, needs: Needs) -> Pool:
         np.empty(0),
         _ids(table, columns, text),
         text.get("label", np.full(len(table), "")),
-        None if splits is None else number_splits(splits, table.rows, needs, problems),
+        None if splits is None else number_splits(splits, table.rows, options, problems),
         text.get("group"),
         text.get("path"),
         notes=table.notes,
         warnings=table.warnings,
     )
-    check_names(pool, table.rows, needs, problems)
+    check_names(pool, table.rows, options, problems)
     if columns.features:
-        pool = _with_vectors(pool, table, columns, needs, problems)
+        pool = _with_vectors(pool, table, columns, options, problems)
     else:
-        pool = _with_images(pool, text["path"], table, spec, needs, problems)
+        pool = _with_images(pool, text["path"], table, spec, options, problems)
     problems.refuse()
-    _describe_columns(pool, table, columns, spec, needs)
-    if table.empty_rows and not needs.finite and len(columns.features) == len(table.names):
+    _describe_columns(pool, table, columns, spec, options)
+    if (
+        table.empty_rows
+        and not options.require_finite
+        and len(columns.features) == len(table.names)
+    ):
         return _with_empty_rows(pool, table)
     return pool
 
 
-def _with_empty_rows(pool: Pool, table: Table) -> Pool:
+def _with_empty_rows(pool: Pool, table: InputTable) -> Pool:
     """An all-NaN vector is saved as a bare `,,`. With no ids, dropping it would shift the rest."""
     places = np.searchsorted(table.rows, table.empty_rows)
     vectors = np.insert(np.asarray(pool.inputs), places, np.nan, axis=0)
@@ -76,7 +80,7 @@ def _with_empty_rows(pool: Pool, table: Table) -> Pool:
     )
 
 
-def _ids(table: Table, columns: Columns, text: dict[str, np.ndarray]) -> np.ndarray:
+def _ids(table: InputTable, columns: Columns, text: dict[str, np.ndarray]) -> np.ndarray:
     """The id column; or the paths; or the first id-like column that tells all rows apart."""
     if "id" in text or "path" in text:
         return text["id" if "id" in text else "path"]
@@ -90,19 +94,19 @@ def _ids(table: Table, columns: Columns, text: dict[str, np.ndarray]) -> np.ndar
 
 
 def _with_vectors(
-    pool: Pool, table: Table, columns: Columns, needs: Needs, problems: Problems
+    pool: Pool, table: InputTable, columns: Columns, options: ReadOptions, problems: Problems
 ) -> Pool:
     names = columns.features
     vectors = table.numbers(names, problems=problems)
     listed = len(names) == 1 and table.is_list(names[0])
     if not listed and not columns.chosen:
         vectors, names = _without_counters(vectors, names, pool)
-        if needs.feature_names:
+        if options.feature_names:
             pool.warnings.append(
                 f"The columns of {table.path.name} are not named like the training data's "
-                f"({quoted(needs.feature_names, 3)}), so they were taken in the file's order."
+                f"({quoted(options.feature_names, 3)}), so they were taken in the file's order."
             )
-    if needs.finite:
+    if options.require_finite:
         check_vectors(vectors, table.rows, problems)
     pool.notes.insert(
         0,
@@ -140,7 +144,12 @@ def _distinct_whole_numbers(values: np.ndarray) -> bool:
 
 
 def _with_images(
-    pool: Pool, names: np.ndarray, table: Table, spec: DataSpec, needs: Needs, problems: Problems
+    pool: Pool,
+    names: np.ndarray,
+    table: InputTable,
+    spec: DataSpec,
+    options: ReadOptions,
+    problems: Problems,
 ) -> Pool:
     folder = table.path.absolute().parent
     paths = [_locate(name, str(folder)) for name in names.tolist()]
@@ -149,7 +158,7 @@ def _with_images(
             f"None of the paths in {table.path} names a file; the first is {paths[0]!r}. Paths "
             "start from the manifest's own folder, and must be on this machine."
         )
-    if needs.labels:
+    if options.require_labels:
         _check_one_label_each(paths, pool.labels, table.rows, problems)
     files, faults = scan(paths, table.path)
     named = {
@@ -157,7 +166,7 @@ def _with_images(
     }
     pool.notes.insert(0, f"Read {counted(len(table), 'image')} listed in {table.path.name}.")
     return settle_unreadable(
-        replace(pool, inputs=files), named, spec.skip_unreadable, needs, problems
+        replace(pool, inputs=files), named, spec.skip_unreadable, options, problems
     )
 
 
@@ -181,7 +190,7 @@ def _check_one_label_each(
 
 
 def _describe_columns(
-    pool: Pool, table: Table, columns: Columns, spec: DataSpec, needs: Needs
+    pool: Pool, table: InputTable, columns: Columns, spec: DataSpec, options: ReadOptions
 ) -> None:
     roles = [f"{name!r} as the {role}" for role, name in columns.roles.items()]
     if roles:
@@ -195,10 +204,10 @@ def _describe_columns(
     declared = set(map(table.find, spec.ignore_columns))
     unused = [name for name in unused if name not in declared]
     doubts = doubtful_columns(table, unused, pool.labels)
-    if needs.main and columns.features and not columns.chosen:
+    if options.is_main and columns.features and not columns.chosen:
         # Left out as a counter, an id or a second label, a column is rightly no feature.
         settled = {*columns.features, *columns.id_like, *map(table.find, ROLES["label"][:-1])}
         for name in (name for name in unused if name not in settled):
             if table.is_numeric(name) or table.is_list(name) or doubts.get(name) == ["group"]:
                 doubts.setdefault(name, []).append("feature")
-    warn_of_unused(pool, doubts, "column", needs)
+    warn_of_unused(pool, doubts, "column", options)

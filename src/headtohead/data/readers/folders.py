@@ -9,7 +9,7 @@ import numpy as np
 
 from headtohead.data.image_files import scan, settle_unreadable
 from headtohead.data.images import is_image_name
-from headtohead.data.pool import SPLIT_NAMES, Needs, Pool, natural_order
+from headtohead.data.pool import SPLIT_NAMES, Pool, ReadOptions, natural_order
 from headtohead.data.problems import Problems, unreadable
 from headtohead.errors import InputError
 from headtohead.prose import counted, listing, quoted
@@ -31,7 +31,7 @@ def is_clutter(name: str) -> bool:
     return name.startswith(".") or name.lower() in _CLUTTER
 
 
-def read_folder(root: Path, spec: DataSpec, needs: Needs) -> Pool:
+def read_folder(root: Path, spec: DataSpec, options: ReadOptions) -> Pool:
     tree = Tree()
     _walk(root, (), tree, frozenset())
     if not tree.images:
@@ -41,8 +41,8 @@ def read_folder(root: Path, spec: DataSpec, needs: Needs) -> Pool:
             "class, or the path of a table or an .npz file."
         )
     split_of, class_of = _lay_out(list(tree.images), spec.class_depth)
-    warnings = _drop_unplaced(root, tree, split_of, class_of) if needs.labels else []
-    if needs.main and spec.class_depth is None:
+    warnings = _drop_unplaced(root, tree, split_of, class_of) if options.require_labels else []
+    if options.is_main and spec.class_depth is None:
         warnings += _nesting_warnings(tree, class_of)
     if tree.empty:
         warnings.append(f"Ignored folders that hold no images: {quoted(tree.empty)}.")
@@ -61,7 +61,7 @@ def read_folder(root: Path, spec: DataSpec, needs: Needs) -> Pool:
     )
     problems = Problems(root)
     named = {row: f"{ids[row]} ({reason})" for row, reason in faults.items()}
-    pool = settle_unreadable(pool, named, spec.skip_unreadable, needs, problems)
+    pool = settle_unreadable(pool, named, spec.skip_unreadable, options, problems)
     problems.refuse()
     return pool
 

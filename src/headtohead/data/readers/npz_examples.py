@@ -5,11 +5,11 @@ from pathlib import Path
 import numpy as np
 
 from headtohead.data.limits import check_dimensions
-from headtohead.data.npz import array_shapes, as_text, read_npz
-from headtohead.data.pool import Needs, Pool, number_splits
+from headtohead.data.pool import Pool, ReadOptions, number_splits
 from headtohead.data.problems import Problems
-from headtohead.data.roles import could_be, find_array, names_a_split, suggests_a_role
-from headtohead.data.rows import check_names, check_vectors, from_one_hot, warn_of_unused
+from headtohead.data.readers.checks import check_names, check_vectors, from_one_hot, warn_of_unused
+from headtohead.data.readers.npz import array_shapes, as_text, read_npz
+from headtohead.data.readers.roles import could_be, find_array, names_a_split, suggests_a_role
 from headtohead.errors import InputError, unknown
 from headtohead.prose import counted, quoted
 from headtohead.spec.data import DataSpec
@@ -25,9 +25,9 @@ _ROLES = {
 _EXAMPLE = "np.savez(path, features=features, labels=labels)"
 
 
-def read_archive(path: Path, spec: DataSpec, needs: Needs) -> Pool:
+def read_archive(path: Path, spec: DataSpec, options: ReadOptions) -> Pool:
     shapes = array_shapes(path)
-    names = _find_arrays(path, shapes, spec, needs)
+    names = _find_arrays(path, shapes, spec, options)
     count, dimensions = _check_shapes(path, {role: shapes[name] for role, name in names.items()})
     stored = read_npz(path, only=names.values(), as_float32=[names["features"]])
     arrays = {role: stored[name] for role, name in names.items()}
@@ -37,13 +37,13 @@ def read_archive(path: Path, spec: DataSpec, needs: Needs) -> Pool:
     problems, rows = Problems(f"{path} (rows count from 0)"), np.arange(count)
     labels = _labels(arrays, problems) if "labels" in arrays else np.full(count, "")
     text = {role: as_text(arrays[role]) for role in ("split", "groups", "ids") if role in arrays}
-    if needs.finite:
+    if options.require_finite:
         check_vectors(features, rows, problems)
     pool = Pool(
         features,
         text.get("ids", rows.astype(str)),
         labels,
-        number_splits(text["split"], rows, needs, problems) if "split" in text else None,
+        number_splits(text["split"], rows, options, problems) if "split" in text else None,
         text.get("groups"),
         class_order=tuple(as_text(arrays["classes"]).tolist()) if "classes" in arrays else (),
         notes=[
@@ -51,7 +51,7 @@ def read_archive(path: Path, spec: DataSpec, needs: Needs) -> Pool:
             f"{path.name}."
         ],
     )
-    check_names(pool, rows, needs, problems)
+    check_names(pool, rows, options, problems)
     problems.refuse()
     if ignored := [name for name in shapes if name not in names.values()]:
         pool.notes.append(f"Ignored the arrays {quoted(ignored)}.")
@@ -60,7 +60,7 @@ def read_archive(path: Path, spec: DataSpec, needs: Needs) -> Pool:
     for name, shape in undeclared.items():
         if len(shape) == 2 and shape[0] == count and shape[1] > 1 and not spec.feature_columns:
             doubts.setdefault(name, ["feature"])
-    warn_of_unused(pool, doubts, "array", needs)
+    warn_of_unused(pool, doubts, "array", options)
     return pool
 
 
@@ -84,7 +84,7 @@ def doubtful_arrays(
 
 
 def _find_arrays(
-    path: Path, shapes: dict[str, tuple[int, ...]], spec: DataSpec, needs: Needs
+    path: Path, shapes: dict[str, tuple[int, ...]], spec: DataSpec, options: ReadOptions
 ) -> dict[str, str]:
     given = {
         "features": spec.feature_columns[0] if len(spec.feature_columns) == 1 else None,
@@ -97,13 +97,13 @@ def _find_arrays(
     names = {}
     for role, usual in _ROLES.items():
         name = given.get(role)
-        if name and name not in shapes and needs.main:
+        if name and name not in shapes and options.is_main:
             raise unknown(f"array in {path}:", name, shapes)
         if name not in shapes:
             name = find_array(usual, offered)
         if name:
             names[role] = name
-    for role in ("features", "labels") if needs.labels else ("features",):
+    for role in ("features", "labels") if options.require_labels else ("features",):
         if role not in names:
             raise InputError(
                 f"{path} has no array named {role}; it has {quoted(shapes) or 'none'}. "

@@ -6,10 +6,9 @@ from itertools import combinations
 
 import numpy as np
 
-from headtohead.data.examples import Dataset, Examples
+from headtohead.data.examples import Dataset, Examples, blocks
 from headtohead.data.fingerprints import content_keys
 from headtohead.data.pool import SPLIT_TITLES
-from headtohead.data.rows import blocks
 from headtohead.prose import counted, listing, quoted
 from headtohead.spec.model import DEFAULT_EPS
 

@@ -12,9 +12,9 @@ from typing import IO, Any
 import numpy as np
 
 from headtohead.data.limits import check_columns
-from headtohead.data.numerals import looks_like_list, looks_numeric
 from headtohead.data.problems import Problems
-from headtohead.data.roles import plain_name
+from headtohead.data.readers.numerals import looks_like_list, looks_numeric
+from headtohead.data.readers.roles import plain_name
 from headtohead.errors import InputError
 
 Row = tuple[int, list[str]]  # its number as a spreadsheet shows it, and its cells

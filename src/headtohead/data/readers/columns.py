@@ -8,8 +8,8 @@ import numpy as np
 
 from headtohead.data.images import is_image_name
 from headtohead.data.limits import check_dimensions
-from headtohead.data.pool import Needs
-from headtohead.data.roles import (
+from headtohead.data.pool import ReadOptions
+from headtohead.data.readers.roles import (
     AMBIGUOUS,
     ROLES,
     could_be,
@@ -20,7 +20,7 @@ from headtohead.data.roles import (
     restates,
     suggests_a_role,
 )
-from headtohead.data.table import Table
+from headtohead.data.readers.table import InputTable
 from headtohead.errors import InputError, unknown
 from headtohead.prose import counted, quoted
 from headtohead.spec.data import DataSpec
@@ -41,24 +41,26 @@ class Columns:
     id_like: tuple[str, ...]
 
 
-def header_marks(spec: DataSpec, needs: Needs) -> list[str]:
+def header_marks(spec: DataSpec, options: ReadOptions) -> list[str]:
     given = [getattr(spec, f"{role}_column") for role in COLUMN_ROLES]
     usual = [*_LABEL_NAMES, *ROLES["path"][:7], *_VECTOR_NAMES]
-    return [*filter(None, given), *spec.feature_columns, *(needs.feature_names or ()), *usual]
+    return [*filter(None, given), *spec.feature_columns, *(options.feature_names or ()), *usual]
 
 
-def choose_columns(table: Table, spec: DataSpec, needs: Needs) -> Columns:
-    ignored = set(_named(table, spec.ignore_columns, "ignore_columns", needs))
-    chosen = _named(table, spec.feature_columns, "feature_columns", needs)
-    known = [table.find(name) for name in needs.feature_names or ()]
-    roles = _roles(table, spec, needs, ignored | {*chosen, *filter(None, known)})
+def choose_columns(table: InputTable, spec: DataSpec, options: ReadOptions) -> Columns:
+    ignored = set(_named(table, spec.ignore_columns, "ignore_columns", options))
+    chosen = _named(table, spec.feature_columns, "feature_columns", options)
+    known = [table.find(name) for name in options.feature_names or ()]
+    roles = _roles(table, spec, options, ignored | {*chosen, *filter(None, known)})
     # A second label column, such as the class's number, would give the answer away.
     reserved = {*roles.values(), *ignored, *map(table.find, _LABEL_NAMES)}
     others = [name for name in table.names if name not in reserved]
     id_like = tuple(n for n in others if n in table.indexes or _is_id(table, n, roles.get("label")))
     others = [name for name in others if name not in id_like]
     if any(known):
-        return Columns(roles, _as_trained(table, needs.feature_names or (), others), True, id_like)
+        return Columns(
+            roles, _as_trained(table, options.feature_names or (), others), True, id_like
+        )
     if chosen:
         return Columns(roles, tuple(chosen), True, id_like)
     check_dimensions(len(others), table.path)
@@ -69,7 +71,9 @@ def choose_columns(table: Table, spec: DataSpec, needs: Needs) -> Columns:
     return Columns(roles, _features(table, lists, numeric), False, id_like)
 
 
-def doubtful_columns(table: Table, unused: list[str], labels: np.ndarray) -> dict[str, list[str]]:
+def doubtful_columns(
+    table: InputTable, unused: list[str], labels: np.ndarray
+) -> dict[str, list[str]]:
     """Those of the `unused` columns that could be a split or a group, each with that role."""
     doubts: dict[str, list[str]] = {}
     for name in unused:
@@ -92,7 +96,7 @@ def stem(name: str) -> str | None:
     return found and f"{found[1]}#"
 
 
-def _is_id(table: Table, name: str, label: str | None) -> bool:
+def _is_id(table: InputTable, name: str, label: str | None) -> bool:
     """By its name and its values: a measurement may be called NO, key or uv_index."""
     if not (names_an_id(name) or may_name_an_id(name)) or table.has_fractions(name):
         return False
@@ -108,18 +112,20 @@ def _is_id(table: Table, name: str, label: str | None) -> bool:
     )
 
 
-def _named(table: Table, names: tuple[str, ...], key: str, needs: Needs) -> list[str]:
+def _named(table: InputTable, names: tuple[str, ...], key: str, options: ReadOptions) -> list[str]:
     for name in names:
-        if needs.main and not table.find(name):
+        if options.is_main and not table.find(name):
             raise unknown(f"column in dataset.{key}:", name, table.names[:50])
     return [found for name in names if (found := table.find(name))]
 
 
-def _roles(table: Table, spec: DataSpec, needs: Needs, taken: set[str]) -> dict[str, str]:
+def _roles(
+    table: InputTable, spec: DataSpec, options: ReadOptions, taken: set[str]
+) -> dict[str, str]:
     roles = {}
     for role in COLUMN_ROLES:
         given = getattr(spec, f"{role}_column")
-        if found := _named(table, (given,) if given else (), f"{role}_column", needs):
+        if found := _named(table, (given,) if given else (), f"{role}_column", options):
             roles[role] = found[0]
     if clash := taken & {roles.get("label")}:
         raise InputError(f"The label column {quoted(clash)} cannot also be a feature or ignored.")
@@ -130,10 +136,10 @@ def _roles(table: Table, spec: DataSpec, needs: Needs, taken: set[str]) -> dict[
         if role not in roles and (name := find(role, free)):
             roles[role] = name
     if plain_name(roles.get("label", "")) in AMBIGUOUS and _is_coordinate(
-        table, roles, spec, needs
+        table, roles, spec, options
     ):
         del roles["label"]
-    if needs.labels and "label" not in roles:
+    if options.require_labels and "label" not in roles:
         raise InputError(
             f"{table.path} has no column named label; it has {quoted(table.names)}. Rename the "
             "column that holds the classes, or name it in dataset.label_column."
@@ -141,18 +147,22 @@ def _roles(table: Table, spec: DataSpec, needs: Needs, taken: set[str]) -> dict[
     return roles
 
 
-def _is_coordinate(table: Table, roles: dict[str, str], spec: DataSpec, needs: Needs) -> bool:
+def _is_coordinate(
+    table: InputTable, roles: dict[str, str], spec: DataSpec, options: ReadOptions
+) -> bool:
     """Is the column y a feature, rather than the label?"""
-    if spec.label_column or any(map(table.find, needs.feature_names or ())):
+    if spec.label_column or any(map(table.find, options.feature_names or ())):
         return False
     x = table.find("x")
     return (
-        not needs.labels or table.has_fractions(roles["label"]) or bool(x and table.is_numeric(x))
+        not options.require_labels
+        or table.has_fractions(roles["label"])
+        or bool(x and table.is_numeric(x))
     )
 
 
 def _points_to_images(
-    table: Table, roles: dict[str, str], lists: list[str], numeric: list[str]
+    table: InputTable, roles: dict[str, str], lists: list[str], numeric: list[str]
 ) -> bool:
     embedded = len(numeric) >= _EMBEDDING_LENGTH or any(
         plain_name(name) in _VECTOR_NAMES or table.list_length(name) >= _EMBEDDING_LENGTH
@@ -162,7 +172,7 @@ def _points_to_images(
     return not (lists or numeric) or (images and not embedded and not numbered_stems(numeric))
 
 
-def _features(table: Table, lists: list[str], numeric: list[str]) -> tuple[str, ...]:
+def _features(table: InputTable, lists: list[str], numeric: list[str]) -> tuple[str, ...]:
     usual = [name for name in lists if plain_name(name) in _VECTOR_NAMES]
     if len(lists) > 1 and len(usual) != 1:
         raise InputError(
@@ -183,7 +193,7 @@ def _features(table: Table, lists: list[str], numeric: list[str]) -> tuple[str, 
     return tuple(usual or lists or numeric)
 
 
-def _as_trained(table: Table, names: tuple[str, ...], others: list[str]) -> tuple[str, ...]:
+def _as_trained(table: InputTable, names: tuple[str, ...], others: list[str]) -> tuple[str, ...]:
     """The columns called `names`, in that order, wherever they lie in the table."""
     found = tuple(filter(None, map(table.find, names)))
     stems, used = numbered_stems(names), set(found)

@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 
 from headtohead.data.examples import Examples
-from headtohead.data.folders import is_clutter
 from headtohead.data.image_files import scan
 from headtohead.data.images import is_image_name
 from headtohead.data.problems import SHOWN, unreadable
+from headtohead.data.readers.folders import is_clutter
 from headtohead.errors import InputError
 from headtohead.prose import listing
 

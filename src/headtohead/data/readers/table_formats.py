@@ -13,13 +13,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from headtohead.data import encodings
 from headtohead.data.limits import check_columns, check_memory
 from headtohead.data.pool import SPLIT_NAMES
 from headtohead.data.problems import Problems, existing, unreadable
-from headtohead.data.roles import plain_name
-from headtohead.data.table import Table
-from headtohead.data.text_tables import Sheet, read_delimited, read_json
+from headtohead.data.readers import encodings
+from headtohead.data.readers.csv_rows import Sheet, read_delimited, read_json
+from headtohead.data.readers.roles import plain_name
+from headtohead.data.readers.table import InputTable
 from headtohead.errors import InputError
 from headtohead.prose import quoted
 from headtohead.spec.data import DataSpec
@@ -34,7 +34,7 @@ def read_table(
     expected: Collection[str] = (),
     limit: int | None = None,
     problems: Problems | None = None,
-) -> Table:
+) -> InputTable:
     """The table at `path`, or at least its first `limit` rows.
 
     `spec` may fix the separator, decimal mark and encoding. `expected` names columns by which to
@@ -65,7 +65,7 @@ def _is_parquet(path: Path) -> bool:
         return file.read(4) == b"PAR1"
 
 
-def _read_parquet(path: Path) -> Table:
+def _read_parquet(path: Path) -> InputTable:
     parts = sorted(path.glob("[!._]*.parquet")) if path.is_dir() else [path]
     schemas = [pq.read_schema(part) for part in parts]
     if not schemas or any(schema != schemas[0] for schema in schemas):
@@ -91,7 +91,7 @@ def _read_parquet(path: Path) -> Table:
     count = sum(counts)
     check_memory(8 * count, path)
     indexes = (schemas[0].pandas_metadata or {}).get("index_columns", [])
-    return Table(
+    return InputTable(
         path,
         types,
         np.arange(1, count + 1),
@@ -132,7 +132,7 @@ def _plain(cells: pa.Array) -> pa.Array:
 
 def _read_text(
     path: Path, spec: DataSpec, marks: set[str], limit: int | None, problems: Problems
-) -> Table:
+) -> InputTable:
     check_memory(2 * path.stat().st_size, path)
     warnings: list[str] = []
     encoding = encodings.find_encoding(path, spec.encoding, warnings)
@@ -154,7 +154,7 @@ def _read_text(
             absent = pa.repeat("", len(block[0]))  # a JSON key that only later rows have
             yield [block[places[n]] if places[n] < len(block) else absent for n in names]
 
-    return Table(
+    return InputTable(
         path,
         dict.fromkeys(places, pa.string()),
         np.array(rows, int),

@@ -11,10 +11,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from headtohead.data import numerals
 from headtohead.data.limits import MAX_NAME_LENGTH, check_dimensions, check_memory
 from headtohead.data.problems import SHOWN, Problems
-from headtohead.data.roles import plain_name
+from headtohead.data.readers import numerals
+from headtohead.data.readers.roles import plain_name
 from headtohead.errors import InputError
 from headtohead.prose import listing
 
@@ -24,7 +24,7 @@ Fault = tuple[int, str, object]  # row, column, cell
 
 
 @dataclass(frozen=True)
-class Table:
+class InputTable:
     path: Path
     types: dict[str, pa.DataType]  # by column; all text, except in Parquet
     rows: np.ndarray  # each row's number in a spreadsheet; its line in JSON; from 1 in Parquet

@@ -1,12 +1,13 @@
-"""Checks that the rows of tables and archives share."""
+"""Checks on rows, shared by tables and .npz files."""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
-from headtohead.data.pool import Needs, Pool
+from headtohead.data.examples import blocks
+from headtohead.data.pool import Pool, ReadOptions
 from headtohead.data.problems import Problems
 from headtohead.prose import quoted
 
@@ -16,12 +17,6 @@ _KEYS = {
     "group": "dataset.group_column",
     "feature": "dataset.feature_columns",
 }
-
-
-def blocks(vectors: np.ndarray) -> Iterator[np.ndarray]:
-    """`vectors` a few megabytes at a time, which bounds the memory that work on them takes."""
-    step = max(1, 2**20 // vectors.shape[1])
-    return (vectors[start : start + step] for start in range(0, len(vectors), step))
 
 
 def check_vectors(vectors: np.ndarray, rows: np.ndarray, problems: Problems) -> None:
@@ -41,8 +36,8 @@ def from_one_hot(labels: np.ndarray, rows: np.ndarray, problems: Problems) -> np
     return labels.argmax(axis=1)
 
 
-def check_names(pool: Pool, rows: np.ndarray, needs: Needs, problems: Problems) -> None:
-    if not needs.labels:
+def check_names(pool: Pool, rows: np.ndarray, options: ReadOptions, problems: Problems) -> None:
+    if not options.require_labels:
         return
     empty = np.char.strip(pool.labels) == ""
     problems.add_rows("An empty label", rows[empty], "Label or remove those examples.")
@@ -60,12 +55,14 @@ def check_names(pool: Pool, rows: np.ndarray, needs: Needs, problems: Problems) 
         )
 
 
-def warn_of_unused(pool: Pool, doubts: Mapping[str, list[str]], noun: str, needs: Needs) -> None:
+def warn_of_unused(
+    pool: Pool, doubts: Mapping[str, list[str]], noun: str, options: ReadOptions
+) -> None:
     """`doubts` gives each unused column or array the roles that it could have had."""
     open_roles = {
-        "split": needs.main and pool.splits is None,
-        "group": needs.labels and pool.groups is None,
-        "feature": needs.main,
+        "split": options.is_main and pool.splits is None,
+        "group": options.require_labels and pool.groups is None,
+        "feature": options.is_main,
     }
     by_roles = defaultdict(list)
     for name, roles in doubts.items():

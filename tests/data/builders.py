@@ -32,7 +32,11 @@ def refusal(path, **keys):
 
 
 def said(dataset):
-    return "\n".join(dataset.notes + dataset.warnings)
+    return "\n".join(dataset.notes + warned(dataset))
+
+
+def warned(dataset):
+    return [str(warning) for warning in dataset.warnings]
 
 
 def splits(dataset):

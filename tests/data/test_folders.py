@@ -9,7 +9,7 @@ from headtohead.data import image_files
 from headtohead.data.images import fit
 from headtohead.errors import RunError
 from headtohead.store.files import cache_folder
-from tests.data.builders import folder, image, load, refusal, said, sizes
+from tests.data.builders import folder, image, load, refusal, said, sizes, warned
 
 
 def test_one_class_map_serves_every_split(tmp_path):
@@ -18,7 +18,7 @@ def test_one_class_map_serves_every_split(tmp_path):
     assert dataset.classes == ("a", "b", "c")
     assert dataset.val.labels.tolist() == [1, 1, 2, 2]
     assert dataset.test.labels.tolist() == [0, 0, 2, 2]
-    assert "The test split lacks 1 class: 'b'." in dataset.warnings
+    assert "The test split lacks 1 class: 'b'." in warned(dataset)
 
 
 def test_a_test_class_that_training_lacks_is_named(tmp_path):
@@ -54,7 +54,7 @@ def test_clutter_is_neither_class_nor_example(tmp_path):
 def test_images_without_a_class_are_ignored_aloud(tmp_path):
     dataset = load(folder(tmp_path, ["train/a", "train/b", "test"]))
     assert sizes(dataset) == (6, 2, 2)
-    assert "Ignored 5 images outside <split>/<class>/, in 'test'." in dataset.warnings
+    assert "Ignored 5 images outside <split>/<class>/, in 'test'." in warned(dataset)
 
 
 @pytest.mark.parametrize(
@@ -82,7 +82,7 @@ def test_every_broken_image_is_named_and_skipped_only_on_request(tmp_path):
     assert all(name in message for name in ("a/cut.jpg", "b/empty.png", "b/gone.png"))
     dataset = load(tmp_path, skip_unreadable=True)
     assert sum(sizes(dataset)) == 10
-    assert "Skipped 3 unreadable images" in dataset.warnings[0]
+    assert "Skipped 3 unreadable images" in warned(dataset)[0]
 
 
 @pytest.mark.parametrize(

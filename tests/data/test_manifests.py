@@ -28,7 +28,7 @@ def test_paths_start_from_the_manifest_and_sources_stay_untouched(frame, tmp_pat
     getattr(frame, f"to_{suffix.removesuffix('l')}")(path, **options)
     before = {file: file.stat().st_mtime_ns for file in tmp_path.rglob("*")}
     dataset = load(path)
-    assert peek_kind(DataSpec(path=str(path))) == "images"
+    assert peek_kind(DataSpec(path=str(path))).name == "images"
     assert (dataset.classes, sizes(dataset)) == (("007", "7"), (6, 2, 2))
     with Image.open(tmp_path / dataset.test.ids[1]) as original:
         assert np.array_equal(dataset.test.inputs.open(1), original)

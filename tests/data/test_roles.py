@@ -9,7 +9,7 @@ from headtohead.data.limits import MAX_COLUMNS
 from headtohead.data.readers.roles import ROLES
 from headtohead.data.unlabelled import read_inputs
 from tests.builders import prepared
-from tests.data.builders import load, refusal, said, sizes
+from tests.data.builders import load, refusal, said, sizes, warned
 
 COUNT = 90
 LABELS = np.arange(COUNT) % 3
@@ -94,7 +94,7 @@ def test_measurements_named_like_ids_are_features_and_ids_are_not(name, tmp_path
     }
     data = load(table(tmp_path / name, label=LABELS, **measured, **ids))
     assert data.feature_names == ("length", "width", "NO", "key", "uv_index")
-    assert "'patient_index', which could be a group" in " ".join(data.warnings)
+    assert "'patient_index', which could be a group" in " ".join(warned(data))
 
 
 @pytest.mark.parametrize(
@@ -111,7 +111,7 @@ def test_an_unused_column_that_could_matter_is_a_warning(name, values, role, wri
     path = write(
         tmp_path / ("t.csv" if write is table else "a.npz"), label=LABELS, **{name: values}
     )
-    assert f"'{name}', which could be a {role}" in " ".join(load(path).warnings)
+    assert f"'{name}', which could be a {role}" in " ".join(warned(load(path)))
     assert not load(path, ignore_columns=(name,)).warnings
 
 
@@ -119,7 +119,7 @@ def test_unused_features_are_a_warning_and_harmless_columns_are_not(tmp_path):
     harmless = {"name": [f"row {n}" for n in range(COUNT)], "source": "lab", "class": LABELS}
     assert not load(table(tmp_path / "t.csv", label=LABELS, **harmless)).warnings
     beside = load(table(tmp_path / "t.parquet", label=LABELS, embedding=list(FEATURES)))
-    assert "'length', 'width', which could be a feature" in beside.warnings[0]
+    assert "'length', 'width', which could be a feature" in warned(beside)[0]
     arrays = load(archive(tmp_path / "a.npz", labels=LABELS, more=FEATURES, X_test=FEATURES[:9]))
     assert "'more', which could be a feature" in said(arrays)
     assert "'X_test', which could be a split" in said(arrays)

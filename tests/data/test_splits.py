@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from headtohead.data.splits import long_tail
-from tests.data.builders import archive, load, refusal, said, sizes, splits
+from tests.data.builders import archive, load, refusal, said, sizes, splits, warned
 
 
 @pytest.fixture
@@ -112,7 +112,7 @@ def test_a_lone_example_stays_in_training_with_a_warning(path):
 def test_identical_vectors_across_splits_are_counted(path):
     features = [[0.0, 1], [2, 3], [1, 0], [3, 2], [-0.0, 1], [2, 3], [2, 4]]
     split = ["train"] * 2 + ["val"] * 2 + ["test"] * 3
-    (warning,) = load(archive(path, [*"abababa"], features=features, split=split)).warnings[1:]
+    (warning,) = warned(load(archive(path, [*"abababa"], features=features, split=split)))[1:]
     assert "2 test examples with identical content in training (4, 5)" in warning
 
 

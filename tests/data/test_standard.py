@@ -40,7 +40,7 @@ def test_digits_are_scikit_learns_and_their_split_is_frozen():
 
     features, labels = load_digits(return_X_y=True)
     dataset = load_dataset(known("digits"))
-    assert (peek_kind(known("digits")), sizes(dataset)) == ("vectors", (1079, 359, 359))
+    assert (peek_kind(known("digits")).name, sizes(dataset)) == ("vectors", (1079, 359, 359))
     for part in splits(dataset):
         assert np.array_equal(part.inputs * 16, features[part.ids.astype(int)])
         assert np.array_equal(part.labels, labels[part.ids.astype(int)])

@@ -64,6 +64,7 @@ SAME = {
     "utf-16 unmarked": CLEAN.encode("utf-16-le"),
     "separate accents": CLEAN.replace("é", unicodedata.normalize("NFD", "é"), 1),
     "header case": " ID , Label ,F0,F1\n" + BODY,
+    "utf-16 unmarked, big-endian": CLEAN.encode("utf-16-be"),
     "numbered header": "id,label,0,1\n" + BODY,
     "comment header": "# " + CLEAN,
     "title": "Embeddings, second try\nExported: today\n\n" + CLEAN,
@@ -92,7 +93,7 @@ SAME = {
 def test_a_file_as_people_save_it_reads_like_a_clean_one(write, variant):
     path = write(SAME[variant])
     assert by_id(load(path)) == EXPECTED
-    assert peek_kind(DataSpec(path=str(path))) == "vectors"
+    assert peek_kind(DataSpec(path=str(path))).name == "vectors"
 
 
 @pytest.mark.parametrize(
@@ -208,10 +209,30 @@ def test_an_ambiguous_decimal_mark_is_asked_for(write, cell, point, comma):
 
 
 @pytest.mark.parametrize(("name", "encoding"), [("кошка", "cp1251"), ("子猫", "shift_jis")])
-def test_an_ambiguous_encoding_is_asked_for(write, name, encoding):
+def test_a_few_words_in_another_code_page_bring_a_warning_that_names_the_key(write, name, encoding):
     path = write(CLEAN.replace("café", name).encode(encoding))
+    (warning,) = (each for each in load(path).warnings if "Windows-1252" in each.problem)
+    assert "dataset.encoding" in warning.remedy
+    named = load(path, encoding=encoding)
+    assert name in named.classes
+    assert "Windows-1252" not in said(named)
+
+
+def test_a_table_in_another_script_is_refused_until_its_encoding_is_named(write):
+    rows = "".join(f"кошка,{i}.5\nсобака,{i}.25\n" for i in range(9))
+    path = write(f"label,x\n{rows}".encode("cp1251"))
     assert "dataset.encoding" in refusal(path)
-    assert name in load(path, encoding=encoding).classes
+    assert load(path, encoding="cp1251").classes == ("кошка", "собака")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32"])
+def test_a_byte_order_mark_overrides_the_named_encoding(write, encoding):
+    assert by_id(load(write(CLEAN.encode(encoding)), encoding="cp1251")) == EXPECTED
+
+
+def test_symbols_in_utf8_are_not_taken_for_another_encoding(write):
+    rows = "".join(f"{name},0.{i}25,0.5\n" for i in range(9) for name in ("✓", "✗", "°C"))
+    assert set(load(write(f"label,f0,f1\n{rows}")).classes) == {"✓", "✗", "°C"}
 
 
 def test_columns_can_be_named(write):

@@ -3,7 +3,7 @@ import pytest
 
 from headtohead.data.unlabelled import read_inputs
 from headtohead.errors import InputError
-from tests.data.builders import folder, image
+from tests.data.builders import folder, image, warned
 
 
 @pytest.fixture
@@ -48,7 +48,7 @@ def test_columns_are_matched_to_training_by_name(read):
     assert read("F1,age,f0\n2,9,1\n", ["f0", "f1"]).inputs.tolist() == [[1, 2]]
     renamed = read("a,b\n1,2\n", ["f0", "f1"])
     assert renamed.inputs.tolist() == [[1, 2]]
-    assert "in the file's order" in renamed.warnings[0]
+    assert "in the file's order" in warned(renamed)[0]
 
 
 @pytest.mark.parametrize(
@@ -74,4 +74,4 @@ def test_a_broken_image_can_keep_its_row(tmp_path):
             read_inputs(path)
         found = read_inputs(path, keep_unreadable=True)
         assert found.inputs.shapes.tolist() == [[3, 6, 6], [0, 0, 0], [3, 6, 6]]
-        assert "1.png" in found.warnings[0]
+        assert "1.png" in warned(found)[0]

@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from headtohead.cautions import Caution, Kind
 from headtohead.data.pool import TEST, TRAIN, VAL, ReadOptions, number_splits
 from headtohead.data.problems import Problems
 from headtohead.prose import counted
 
 PREFIXES = {"test": "", "val": "val_", "shifted": "shifted_", "unseen": "unseen_"}
-# Each array with one row an example, and its role in `data.roles`.
+# Each array with one row an example, and its role in `data.readers.roles`.
 BY_EXAMPLE = {
     "logits": "logits",
     "probabilities": "probabilities",
@@ -24,7 +25,7 @@ ARRAYS = (
     *(prefix + name for prefix in PREFIXES.values() for name in BY_EXAMPLE),
     *("weights", "classes", "train_counts"),
 )
-_MODELS_ANSWER = re.compile(r"pred|correct|guess|argmax|top_?\d|y_?hat", re.IGNORECASE)
+_PREDICTION_NAME = re.compile(r"pred|correct|guess|argmax|top_?\d|y_?hat", re.IGNORECASE)
 
 
 @dataclass
@@ -32,9 +33,12 @@ class Arrays:
     values: dict[str, np.ndarray]
     rows: dict[str, np.ndarray] = field(default_factory=dict)  # a table's row numbers, by set
     notes: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[Caution] = field(default_factory=list)
 
-    def divide(self, names: np.ndarray, rows: np.ndarray, problems: Problems) -> np.ndarray:
+    def warn(self, kind: Kind, problem: str, remedy: str = "") -> None:
+        self.warnings.append(Caution(kind, problem, remedy))
+
+    def apply_splits(self, names: np.ndarray, rows: np.ndarray, problems: Problems) -> np.ndarray:
         """Keep the test rows, and move validation's to `val_` arrays. Returns each row's split."""
         splits = number_splits(names, rows, ReadOptions(), problems)
         if TEST not in splits:
@@ -51,11 +55,15 @@ class Arrays:
             self.values[name] = self.values[name][splits == TEST]
         return splits
 
-    def warn_of_unused(self, doubts: Mapping[str, list[str]], noun: str, has_split: bool) -> None:
-        settled = {"split": has_split, "group": "groups" in self.values}
-        for name, (role,) in doubts.items():
-            if not settled[role] and not _MODELS_ANSWER.search(name):
-                self.warnings.append(
+    def warn_of_unused(
+        self, candidates: Mapping[str, list[str]], noun: str, has_split: bool
+    ) -> None:
+        present = {"split": has_split, "group": "groups" in self.values}
+        for name, (role,) in candidates.items():
+            if not present[role] and not _PREDICTION_NAME.search(name):
+                problem = (
                     f"Did not use the {noun} {name!r}, which could be a {role} and change the "
-                    f"verdict. To use it, rename it to {role}; if it plays no part, remove it."
+                    "verdict."
                 )
+                remedy = f"To use it, rename it to {role}; if it plays no part, remove it."
+                self.warn("unused_column", problem, remedy)

@@ -64,7 +64,7 @@ def gather(
         train_counts,
         [ExtraInfo(name, name) for name in EXTRA_SETS if name in joined],
         unmatched,
-        [*(text for model in models for text in model.warnings), *_repeats(outlines)],
+        [*(str(w) for model in models for w in model.warnings), *_repeats(outlines)],
     )
     notes = [*(text for model in models for text in model.notes), *_notes(models, everywhere)]
     return evidence, list(dict.fromkeys(notes))

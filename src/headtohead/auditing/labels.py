@@ -29,7 +29,7 @@ def label_columns(
         are_columns = labels.dtype.kind in "biuf" and classes.dtype.kind in "SU"
         readings = [by_number, *by_name] if are_columns else [*by_name, by_number]
     columns = min(readings, key=lambda reading: int((reading < 0).sum()))
-    strange = (columns < 0) & ~empty
+    unknown = (columns < 0) & ~empty
     if classes is None:
         fix = (
             f"With {count:,} columns of scores, labels run from 0 to {count - 1}. For labels that "
@@ -37,6 +37,6 @@ def label_columns(
         )
     else:
         fix = f"A label is one of {quoted(as_text(classes))}, or a column from 0 to {count - 1}."
-    found = quoted(distinct(text[strange]), 5)
-    problems.add_rows(f"A label that is no class ({found})", rows[strange], fix)
+    found = quoted(distinct(text[unknown]), 5)
+    problems.add_rows(f"A label that is no class ({found})", rows[unknown], fix)
     return columns

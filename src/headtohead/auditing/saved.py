@@ -9,13 +9,14 @@ from headtohead.analysis.vectors import all_finite, row_blocks
 from headtohead.auditing.arrays import BY_EXAMPLE, PREFIXES, Arrays
 from headtohead.auditing.labels import label_columns
 from headtohead.auditing.sources import ModelSource
+from headtohead.cautions import Caution
 from headtohead.data.problems import Problems
 from headtohead.data.readers.checks import from_one_hot
 from headtohead.data.readers.npz import as_text
 from headtohead.prose import counted, quoted
 
-SUM_SLACK = 5e-3  # allows probabilities that were rounded, or saved in half precision
-ZERO_STANDS_FOR = float(np.finfo(np.float64).eps)
+SUM_TOLERANCE = 5e-3  # allows probabilities that were rounded, or saved in half precision
+PROBABILITY_FLOOR = float(np.finfo(np.float64).eps)
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Saved:
     weights: np.ndarray | None
     train_counts: np.ndarray | None
     notes: list[str]
-    warnings: list[str]
+    warnings: list[Caution]
 
 
 def load(source: ModelSource) -> Saved:
@@ -34,7 +35,7 @@ def load(source: ModelSource) -> Saved:
 
 
 class _Checker:
-    """Shapes are refused first and together, then values, by row."""
+    """Reports all wrong shapes at once; if there are none, all bad values, by row."""
 
     def __init__(self, source: str, arrays: Arrays) -> None:
         self.source, self.arrays, self.values = source, arrays, arrays.values
@@ -57,8 +58,10 @@ class _Checker:
         self.problems.refuse()
         if "val" in sets and np.array_equal(sets["val"].logits, sets["test"].logits):
             del sets["val"]
-            self.arrays.warnings.append(
-                f"The validation logits of {self.source} were not used: they are its test logits."
+            self.arrays.warn(
+                "input",
+                f"The validation logits of {self.source} were not used: they are its test logits.",
+                "Save the logits of a separate validation set.",
             )
         notes, warnings = self.arrays.notes, self.arrays.warnings
         return Saved(self.source, sets, classes, weights, counts, notes, warnings)
@@ -137,10 +140,12 @@ class _Checker:
         finite = self._check_finite(key, rows)
         if finite and key.endswith("probabilities"):
             logits = self._logarithms(key, rows, None if name == "unseen" else labels)
-        elif finite and logits.min() >= 0 and not _off_one(logits).any():
-            self.arrays.warnings.append(
+        elif finite and logits.min() >= 0 and not _sum_is_not_one(logits).any():
+            self.arrays.warn(
+                "input",
                 f"The {key} of {self.source} are positive and sum to one, and were still taken as "
-                "logits. If they are probabilities, name them so, or NLL and calibration are wrong."
+                "logits.",
+                "If they are probabilities, name them so, or NLL and calibration are wrong.",
             )
         features = self.values.get(f"{prefix}features")
         if features is not None:
@@ -175,19 +180,21 @@ class _Checker:
 
     def _logarithms(self, key: str, rows: np.ndarray, labels: np.ndarray | None) -> np.ndarray:
         probabilities = self.values[key]
-        faulty = _off_one(probabilities) | (probabilities.min(axis=1) < 0)
+        faulty = _sum_is_not_one(probabilities) | (probabilities.min(axis=1) < 0)
         fix = "If these are logits, name them so; if they were rounded, save more digits."
         self.problems.add_rows(f"The {key} are negative or do not sum to one", rows[faulty], fix)
         if labels is not None and (
-            ruled_out := (probabilities[np.arange(len(rows)), labels] == 0).sum()
+            zeros := (probabilities[np.arange(len(rows)), labels] == 0).sum()
         ):
-            self.arrays.warnings.append(
+            self.arrays.warn(
+                "calibration",
                 f"The {key} of {self.source} give the true class 0, an infinite loss, in "
-                f"{counted(int(ruled_out), 'row')}. It was read as {ZERO_STANDS_FOR:.1e} or less, "
-                "so NLL and the temperature are partly arbitrary. Save logits instead."
+                f"{counted(int(zeros), 'row')}. It was read as {PROBABILITY_FLOOR:.1e} or less, "
+                "so NLL and the temperature are partly arbitrary.",
+                "Save logits instead.",
             )
         logits = probabilities.astype(np.float64)
-        least = logits.min(initial=ZERO_STANDS_FOR, where=logits > 0)
+        least = logits.min(initial=PROBABILITY_FLOOR, where=logits > 0)
         return np.log(np.maximum(logits, least, out=logits), out=logits)
 
     def _classes(self) -> tuple[str, ...] | None:
@@ -212,5 +219,5 @@ class _Checker:
         return None if counts is None else counts.astype(np.int64)
 
 
-def _off_one(matrix: np.ndarray) -> np.ndarray:
-    return np.abs(matrix.sum(axis=1, dtype=np.float64) - 1) > SUM_SLACK
+def _sum_is_not_one(matrix: np.ndarray) -> np.ndarray:
+    return np.abs(matrix.sum(axis=1, dtype=np.float64) - 1) > SUM_TOLERANCE

@@ -11,7 +11,7 @@ import numpy as np
 from headtohead.auditing.arrays import ARRAYS, BY_EXAMPLE, PREFIXES, Arrays
 from headtohead.data.problems import Problems, existing
 from headtohead.data.readers.npz import array_shapes, as_text, read_npz
-from headtohead.data.readers.npz_examples import doubtful_arrays
+from headtohead.data.readers.npz_examples import possible_roles_of_arrays
 from headtohead.data.readers.roles import MAY_BE_PREDICTED, find, plain_name
 from headtohead.errors import InputError, unknown
 from headtohead.prose import listed, quoted
@@ -23,6 +23,8 @@ _SAVE = "np.savez(path, logits=logits, labels=labels)"
 
 @dataclass(frozen=True)
 class ModelSource:
+    """Where one model's outputs come from."""
+
     name: str  # for messages
     path: Path | None
     given: Mapping[str, Any]  # arrays in memory, which fill in for what a file lacks
@@ -149,14 +151,16 @@ def _read_archive(path: Path) -> Arrays:
         labels = labels.argmax(1) if labels.ndim == 2 else labels.ravel()
         per_example = {name: shape for name, shape in unused.items() if shape[:1] == labels.shape}
         found.warn_of_unused(
-            doubtful_arrays(path, per_example, labels), "array", splits is not None
+            possible_roles_of_arrays(path, per_example, labels), "array", splits is not None
         )
     if splits is not None:
-        found.divide(as_text(splits), np.arange(splits.size), Problems(path))
+        found.apply_splits(as_text(splits), np.arange(splits.size), Problems(path))
     if arms := arms_that_adjust(path):
-        found.warnings.append(
+        found.warn(
+            "input",
             f"{path} holds logits from before the adjustment of {listed(arms)}, so they do not "
-            "give the scores that the study reports for it. Result.outputs gives the adjusted ones."
+            "give the scores that the study reports for it.",
+            "Result.outputs gives the adjusted ones.",
         )
     return found
 

@@ -10,7 +10,7 @@ import numpy as np
 from headtohead.auditing.arrays import Arrays
 from headtohead.data.pool import TEST, VAL, natural_order
 from headtohead.data.problems import Problems
-from headtohead.data.readers.columns import doubtful_columns
+from headtohead.data.readers.columns import possible_roles_of_columns
 from headtohead.data.readers.roles import AMBIGUOUS, MAY_BE_PREDICTED, ROLES, find, plain_name
 from headtohead.data.readers.table import InputTable
 from headtohead.data.readers.table_formats import read_table
@@ -47,9 +47,11 @@ def read_predictions(path: Path) -> Arrays:
     labels, splits = by_row.get("labels", table.rows), by_row.pop("split", table.part_splits)
     if unused := [name for name in table.names if name not in used]:
         arrays.notes.append(f"Ignored the columns {quoted(unused)}.")
-        arrays.warn_of_unused(doubtful_columns(table, unused, labels), "column", splits is not None)
+        arrays.warn_of_unused(
+            possible_roles_of_columns(table, unused, labels), "column", splits is not None
+        )
     if splits is not None:
-        splits = arrays.divide(splits, table.rows, Problems(path))
+        splits = arrays.apply_splits(splits, table.rows, Problems(path))
         arrays.rows = {"test": table.rows[splits == TEST], "val": table.rows[splits == VAL]}
     names = list(columns[scores].values())
     if len(names) > 1 and names != [str(index) for index in range(len(names))]:
@@ -70,10 +72,10 @@ def _roles(table: InputTable) -> dict[str, str]:
 def _classes(columns: dict[str, str], labels: set[str], path: Path) -> np.ndarray:
     """The classes that the headers name, spelled as the labels spell them: LOGIT_CAT is cat."""
     endings = set(columns.values())
-    strays = [name for name, end in columns.items() if not end.isdecimal() and end not in labels]
-    if strays and {"0", "1"} <= endings:
+    unmatched = [name for name, end in columns.items() if not end.isdecimal() and end not in labels]
+    if unmatched and {"0", "1"} <= endings:
         raise InputError(
-            f"{path} has numbered columns of scores and also {quoted(strays)}, which matches no "
+            f"{path} has numbered columns of scores and also {quoted(unmatched)}, which matches no "
             "label. If that is no class, rename or remove it; if it is, give it the next number."
         )
     spellings = defaultdict(list)

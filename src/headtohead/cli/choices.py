@@ -11,7 +11,6 @@ from headtohead.cli.requests import data_spec
 from headtohead.data.readers.sources import peek_kind
 from headtohead.errors import InputError, unknown
 
-_SUITED_ENCODER = {"vectors": "identity", "images": "convnet"}
 _DECIDING = ("data", "dataset", "encoder", "experiment", "arms")
 
 
@@ -48,9 +47,7 @@ class Chooser:
             values = plain_values(self.composer.config([*implied, *deciding]))
         if values["encoder"].get("kind") == "auto":
             spec = data_spec(values)
-            implied.append(
-                Override("", "encoder", spec.encoder or _SUITED_ENCODER[peek_kind(spec)])
-            )
+            implied.append(Override("", "encoder", spec.encoder or peek_kind(spec).default_encoder))
         return implied, list(values.get("arms", {}))
 
 

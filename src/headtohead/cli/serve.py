@@ -48,7 +48,7 @@ def predict(arguments: Namespace) -> int:
     source = as_source(arguments.input, card, keys)
     for note in source.notes:
         say(note)
-    _warn([*cautions, *source.warnings])
+    _warn([*cautions, *map(str, source.warnings)])
     with track("Predicting", len(source.ids)) as advance:
         found = classify(card, module.to(device), source, bool(arguments.embeddings), advance)
     predictions, cautions = apply_policy(found, arguments.invalid)

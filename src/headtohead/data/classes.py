@@ -1,4 +1,4 @@
-"""The study's one class map, and the groups that a file-name pattern gives."""
+"""The study's classes, and the groups that a file-name pattern gives."""
 
 import re
 from dataclasses import replace
@@ -35,9 +35,11 @@ def choose_classes(
             f"{quoted(small)}."
         )
     elif len(lone := names[counts == 1]):
-        pool.warnings.append(
-            f"Only one training example has the label {quoted(lone)}. If that is a typing error, "
-            "correct it; dataset.min_class_size=2 leaves such classes out."
+        pool.warn(
+            "classes",
+            f"Only one training example has the label {quoted(lone)}.",
+            "If that is a typing error, correct it; dataset.min_class_size=2 leaves such "
+            "classes out.",
         )
     places = {name: place for place, name in enumerate(pool.class_order)}
     ordered = distinct(names[counts >= spec.min_class_size])

@@ -1,11 +1,13 @@
-"""What every source is read into."""
+"""Examples, data sets, and the protocol that each kind of input follows."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 from PIL import Image
+
+from headtohead.cautions import Caution
 
 
 class Images(Protocol):
@@ -30,7 +32,45 @@ class Images(Protocol):
         """Every image, fitted to (channels, height, width), as uint8 [N, C, H, W]."""
 
 
-def take(inputs: np.ndarray | Images, rows: np.ndarray) -> np.ndarray | Images:
+Inputs = np.ndarray | Images  # vectors are float32 [N, D]
+Remark = str | Caution  # a note, or a warning
+
+
+class InputKind(Protocol):
+    """All that differs between vectors and images. `kinds/` has a class for each.
+
+    Each `inputs` is of the kind's own type, one of those in `Inputs`.
+    """
+
+    name: str
+    default_encoder: str  # a file in conf/encoder/
+    corruptions: Mapping[str, tuple[float, ...]]  # each one's level at severities 1 to 5
+
+    def holds(self, inputs: object) -> bool:
+        """Whether `inputs` are of this kind."""
+
+    def describe(self, inputs: Any) -> str:
+        """In words. An extra test set must have the same description as the training data."""
+
+    def shape(self, train: Any, val: Any, image_size: int | None) -> tuple[int, ...]:
+        """One input's shape, as an encoder trained here sees it."""
+
+    def content(self, inputs: Any) -> np.ndarray:
+        """[N, K]: the values that fingerprints hash, which never depend on a path."""
+
+    def content_keys(self, inputs: Any) -> np.ndarray:
+        """uint64 [N], equal where two inputs are identical."""
+
+    def diagnose(self, dataset: "Dataset") -> Iterator[Remark]:
+        """The notes and warnings that only this kind has."""
+
+    def corrupter(
+        self, train: Any, shape: tuple[int, ...], seed: int
+    ) -> Callable[[Any, str, float], Inputs]:
+        """A picklable function of (inputs, corruption, level) that gives a corrupted copy."""
+
+
+def take(inputs: Inputs, rows: np.ndarray) -> Inputs:
     return inputs[rows] if isinstance(inputs, np.ndarray) else inputs.take(rows)
 
 
@@ -42,7 +82,7 @@ def blocks(vectors: np.ndarray) -> Iterator[np.ndarray]:
 
 @dataclass(frozen=True)
 class Examples:
-    inputs: np.ndarray | Images  # vectors are float32 [N, D]
+    inputs: Inputs
     labels: np.ndarray  # int64
     ids: np.ndarray  # str
     groups: np.ndarray | None = None  # str
@@ -69,7 +109,10 @@ class ExtraSet:
 
 @dataclass(frozen=True)
 class Dataset:
+    """One split of the data."""
+
     name: str
+    kind: InputKind
     classes: tuple[str, ...]
     train: Examples
     val: Examples
@@ -81,5 +124,9 @@ class Dataset:
     tuning_fingerprint: str  # classes, shape, training and validation
     fingerprint: str  # those, the test set and the extra sets
     notes: list[str] = field(default_factory=list)  # what was read, ignored and drawn
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[Caution] = field(default_factory=list)
     feature_names: tuple[str, ...] | None = None  # where each feature was a column of a table
+
+    @property
+    def splits(self) -> tuple[Examples, Examples, Examples]:
+        return self.train, self.val, self.test

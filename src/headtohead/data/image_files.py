@@ -94,39 +94,38 @@ def scan(paths: Sequence[str], source: Path) -> tuple[ImageFiles, dict[int, str]
     new = _fill_from_cache(files, entry)
     sample = [Path(paths[row]) for row in new[:: len(new) // 8 + 1]]
     large = any(os.path.isfile(path) and path.stat().st_size > _LARGE_FILE for path in sample)  # noqa: PTH113
-    findings = _for_each(lambda place: _inspect(paths[new[place]]), len(new), large)
+    results = _for_each(lambda place: _inspect(paths[new[place]]), len(new), large)
     faults = {}
-    for row, found in zip(new, findings, strict=True):
+    for row, found in zip(new, results, strict=True):
         if isinstance(found, str):
             faults[int(row)] = found
         else:
             files.digests[row], files.shapes[row] = found
     if len(new) > len(faults):
-        sound = files.take(np.flatnonzero((files.stamps != b"") & files.shapes.all(axis=1)))
+        readable = files.take(np.flatnonzero((files.stamps != b"") & files.shapes.all(axis=1)))
         image_cache.remember(
-            entry, {"stamps": sound.stamps, "digests": sound.digests, "shapes": sound.shapes}
+            entry,
+            {"stamps": readable.stamps, "digests": readable.digests, "shapes": readable.shapes},
         )
     return files, faults
 
 
-def settle_unreadable(
+def handle_unreadable(
     pool: Pool, faults: dict[int, str], skip: bool, options: ReadOptions, problems: Problems
 ) -> Pool:
-    """Skip or keep the rows of `faults`, where that is allowed; otherwise they are problems."""
+    """Keep or skip the unreadable rows in `faults` if that is allowed, or else report them."""
     if not faults:
         return pool
     named = list(faults.values())
     found = f"{counted(len(named), 'image')} cannot be read: {listing(named, SHOWN)}."
     if not options.require_readable:
-        pool.warnings.append(found)
+        pool.warn("input", found)
     elif skip and len(faults) < len(pool):
-        pool.warnings.append(
-            f"Skipped {counted(len(named), 'unreadable image')}: {listing(named)}."
-        )
+        pool.warn("input", f"Skipped {counted(len(named), 'unreadable image')}: {listing(named)}.")
         return pool.take(np.delete(np.arange(len(pool)), list(faults)))
     else:
         problems.add(
-            f"{found} Mend or remove them, or leave them out of every arm with "
+            f"{found} Repair or remove them, or leave them out of every arm with "
             "dataset.skip_unreadable=true."
         )
     return pool

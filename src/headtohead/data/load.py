@@ -1,52 +1,94 @@
-"""From a spec to the splits of a study."""
+"""From a spec to the splits of a study: read once, and split as often as needed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from headtohead.data.classes import choose_classes, with_pattern_groups
-from headtohead.data.diagnostics import add_findings
-from headtohead.data.examples import Dataset, Examples
-from headtohead.data.extras import Extras
+from headtohead.data.diagnostics import diagnose
+from headtohead.data.examples import Dataset, ExtraSet, InputKind
+from headtohead.data.extras import check_set_names, copies_in_training, corrupted_sets, read_extras
 from headtohead.data.fingerprints import fingerprint
-from headtohead.data.pool import SPLIT_TITLES, TEST, TRAIN, VAL
+from headtohead.data.kinds import kind_of
+from headtohead.data.pool import SPLIT_TITLES, TEST, TRAIN, VAL, Pool
 from headtohead.data.readers.sources import read_source
 from headtohead.data.splits import draw_splits
 from headtohead.errors import InputError
 from headtohead.spec.data import DataSpec
 from headtohead.store.files import digest
 
-LARGEST_NATIVE_SIZE = 64
+
+@dataclass(frozen=True)
+class UnsplitData:
+    """The data as read and checked. Splitting it changes nothing here, and reads no file."""
+
+    spec: DataSpec
+    pool: Pool
+    kind: InputKind
+    classes: tuple[str, ...]
+    # Each row's split in the source: TRAIN if it names none, UNUSED if its class is left out.
+    given: np.ndarray
+    extras: tuple[ExtraSet, ...]
+
+    def split(self, seed: int | None = None) -> Dataset:
+        """Draw the splits that the source lacks, with `seed` or else the spec's."""
+        spec = self.spec if seed is None else replace(self.spec, seed=seed)
+        return self.split_as(*draw_splits(self.pool, self.given, self.classes, spec))
+
+    def split_as(self, splits: np.ndarray, notes: Sequence[str] = ()) -> Dataset:
+        """The data set with each row of the pool in its split. `notes` say how they were drawn."""
+        _check_filled(splits)
+        spec, pool, classes = self.spec, self.pool, self.classes
+        train, val, test = (
+            pool.examples(np.flatnonzero(splits == split), classes) for split in (TRAIN, VAL, TEST)
+        )
+        shape = self.kind.shape(train.inputs, val.inputs, spec.image_size)
+        extras, notes = list(self.extras), [*pool.notes, *notes]
+        hashes: list[object] = [[each.name, each.kind, fingerprint(each.load())] for each in extras]
+        if spec.corruptions:
+            corrupted = corrupted_sets(train, test, shape, spec.seed)
+            extras += corrupted
+            hashes.append([spec.seed, *(each.name for each in corrupted)])
+            names = ", ".join(self.kind.corruptions)
+            notes.append(f"Corrupted copies of the test split, at five severities: {names}.")
+        check_set_names(extras)
+        tuning = digest([classes, shape, fingerprint(train), fingerprint(val)])
+        dataset = Dataset(
+            name=spec.name,
+            kind=self.kind,
+            classes=classes,
+            train=train,
+            val=val,
+            test=test,
+            extras=tuple(extras),
+            shape=shape,
+            tuning_fingerprint=tuning,
+            fingerprint=digest([tuning, fingerprint(test), hashes]),
+            notes=notes,
+            warnings=[*pool.warnings, *copies_in_training(self.extras, train)],
+            feature_names=pool.feature_names,
+        )
+        for remark in diagnose(dataset):
+            if isinstance(remark, str):
+                dataset.notes.append(remark)
+            else:
+                dataset.warnings.append(remark)
+        return dataset
+
+
+def read_data(spec: DataSpec) -> UnsplitData:
+    """Read and check the data and its extra test sets, and choose the classes."""
+    pool = with_pattern_groups(read_source(spec), spec.group_pattern)
+    given = np.full(len(pool), TRAIN, np.int8) if pool.splits is None else pool.splits.copy()
+    classes, held_out = choose_classes(pool, given, spec)
+    extras = read_extras(spec, pool, classes, held_out)
+    return UnsplitData(spec, pool, kind_of(pool.inputs), classes, given, extras)
 
 
 def load_dataset(spec: DataSpec) -> Dataset:
     """Read, check and split the data. The same spec and files always give the same result."""
-    pool = with_pattern_groups(read_source(spec), spec.group_pattern)
-    given = np.full(len(pool), TRAIN, np.int8) if pool.splits is None else pool.splits.copy()
-    classes, held_out = choose_classes(pool, given, spec)
-    splits = draw_splits(pool, given, classes, spec)
-    _check_filled(splits)
-    train, val, test = (
-        pool.examples(np.flatnonzero(splits == split), classes) for split in (TRAIN, VAL, TEST)
-    )
-    shape = _shape(train, val, spec.image_size)
-    extras = Extras(spec, pool, classes, train, shape)
-    extras.gather(test, held_out)
-    tuning = digest([classes, shape, fingerprint(train), fingerprint(val)])
-    dataset = Dataset(
-        name=spec.name,
-        classes=classes,
-        train=train,
-        val=val,
-        test=test,
-        extras=tuple(extras.sets),
-        shape=shape,
-        tuning_fingerprint=tuning,
-        fingerprint=digest([tuning, fingerprint(test), extras.fingerprints]),
-        notes=pool.notes,
-        warnings=pool.warnings,
-        feature_names=pool.feature_names,
-    )
-    add_findings(dataset)
-    return dataset
+    return read_data(spec).split()
 
 
 def _check_filled(splits: np.ndarray) -> None:
@@ -56,14 +98,3 @@ def _check_filled(splits: np.ndarray) -> None:
                 f"No examples are left for the {SPLIT_TITLES[split]} split, since training needs "
                 "every class. Add examples or groups, or give the splits yourself."
             )
-
-
-def _shape(train: Examples, val: Examples, image_size: int | None) -> tuple[int, ...]:
-    if isinstance(train.inputs, np.ndarray) or isinstance(val.inputs, np.ndarray):
-        return np.shape(train.inputs)[1:]  # type: ignore[arg-type]
-    shapes = np.concatenate([train.inputs.shapes, val.inputs.shapes])
-    channels, height, width = shapes.max(axis=0).tolist()
-    native = (shapes[:, 1:] == (height, width)).all() and max(height, width) <= LARGEST_NATIVE_SIZE
-    if image_size or not native:
-        height = width = image_size or LARGEST_NATIVE_SIZE
-    return channels, height, width

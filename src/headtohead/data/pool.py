@@ -1,4 +1,4 @@
-"""A source as it was read, before classes are numbered and splits are drawn."""
+"""The pool: all examples as a reader gives them, before classes are numbered and splits drawn."""
 
 import re
 from collections.abc import Iterable
@@ -6,7 +6,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from headtohead.data.examples import Examples, Images, take
+from headtohead.cautions import Caution, Kind
+from headtohead.data.examples import Examples, Inputs, take
 from headtohead.data.problems import Problems
 from headtohead.prose import quoted
 
@@ -21,7 +22,7 @@ SPLIT_NAMES = {
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """What the caller requires of a source."""
+    """What the caller requires of the data that a reader gives."""
 
     require_labels: bool = True
     require_finite: bool = True
@@ -32,7 +33,7 @@ class ReadOptions:
 
 @dataclass(frozen=True)
 class Pool:
-    inputs: np.ndarray | Images
+    inputs: Inputs
     ids: np.ndarray  # str
     labels: np.ndarray  # str; empty where an example has none
     splits: np.ndarray | None = None  # TRAIN, VAL or TEST
@@ -41,10 +42,13 @@ class Pool:
     class_order: tuple[str, ...] = ()  # where the source has an order of its own
     feature_names: tuple[str, ...] | None = None
     notes: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[Caution] = field(default_factory=list)
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    def warn(self, kind: Kind, problem: str, remedy: str = "") -> None:
+        self.warnings.append(Caution(kind, problem, remedy))
 
     def take(self, rows: np.ndarray) -> "Pool":
         return replace(

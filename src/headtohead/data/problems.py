@@ -22,8 +22,8 @@ class Problems:
     def add_rows(self, fault: str, rows: np.ndarray, fix: str) -> None:
         """Record that each of `rows`, numbered as the user sees them, has `fault`."""
         if len(rows):
-            plural = "s" if len(rows) > 1 else ""
-            self.add(f"{fault} in row{plural} {listing(rows, SHOWN)}. {fix}")
+            noun = "rows" if len(rows) > 1 else "row"
+            self.add(f"{fault} in {noun} {listing(rows, SHOWN)}. {fix}")
 
     def refuse(self) -> None:
         if self.found:

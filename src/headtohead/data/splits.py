@@ -3,6 +3,7 @@
 Nothing here looks at the labels of a given test split, so they cannot steer tuning.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,12 +20,12 @@ VAL_SHARE_BESIDE_GIVEN_TEST = 0.1
 
 @dataclass
 class _Draw:
-    """The training examples of each class in a seeded order, from whose end others are taken."""
+    """Each class's training rows in a seeded order. Other splits take rows from the end."""
 
-    pool: Pool
     classes: tuple[str, ...]
     splits: np.ndarray
     queues: list[np.ndarray]
+    notes: list[str]
 
     def sizes(self) -> np.ndarray:
         return np.array([len(queue) for queue in self.queues])
@@ -40,18 +41,17 @@ class _Draw:
 
 def draw_splits(
     pool: Pool, given: np.ndarray, classes: tuple[str, ...], spec: DataSpec
-) -> np.ndarray:
-    """`given`, with the missing splits drawn from training, and training thinned as asked."""
+) -> tuple[np.ndarray, list[str]]:
+    """`given` with the missing splits drawn and training thinned as asked, and notes on that."""
     rows = np.flatnonzero(given == TRAIN)
     # RandomState's stream is frozen, while Generator's may change with NumPy's version.
     rows = np.random.RandomState(spec.seed).permutation(rows)
     labels = number_labels(pool.labels[rows], classes)
     ends = np.cumsum(np.bincount(labels, minlength=len(classes)))
     queues = np.split(rows[np.argsort(labels, kind="stable")], ends[:-1])
-    draw = _Draw(pool, classes, given.copy(), queues)
     val_share = VAL_SHARE_BESIDE_GIVEN_TEST if TEST in given else VAL_SHARE
     shares = {s: share for s, share in ((TEST, TEST_SHARE), (VAL, val_share)) if s not in given}
-    _describe(pool, shares, spec)
+    draw = _Draw(classes, given.copy(), queues, list(_describe(pool, shares, spec)))
     if shares and pool.groups is not None:
         _draw_groups(draw, rows, labels, pool.groups[rows], shares)
         _thin(draw, spec)
@@ -59,7 +59,7 @@ def draw_splits(
             _balance_validation(draw, rows, labels, spec.val_per_class)
     else:
         _draw_examples(draw, shares, spec)
-    return draw.splits
+    return draw.splits, draw.notes
 
 
 def long_tail(largest: int, classes: int, ratio: float) -> np.ndarray:
@@ -72,16 +72,16 @@ def _thins(spec: DataSpec) -> bool:
     return spec.imbalance_ratio > 1 or spec.per_class is not None
 
 
-def _describe(pool: Pool, shares: dict[int, float], spec: DataSpec) -> None:
-    if kept := [title for split, title in enumerate(SPLIT_TITLES) if split not in shares][1:]:
-        pool.notes.append(f"Kept the given {' and '.join(kept)} split{'s' * (len(kept) - 1)}.")
+def _describe(pool: Pool, shares: dict[int, float], spec: DataSpec) -> Iterator[str]:
+    if kept := [SPLIT_TITLES[split] for split in (VAL, TEST) if split not in shares]:
+        yield f"Kept the given {' and '.join(kept)} {'splits' if len(kept) > 1 else 'split'}."
     if shares:
         drawn = " and ".join(SPLIT_TITLES[split] for split in sorted(shares))
         source = " from the given training split" if pool.splits is not None else ""
         whole = ", each group kept whole" if pool.groups is not None else ""
-        pool.notes.append(f"Drew {drawn}{source}, by class{whole}, with data seed {spec.seed}.")
+        yield f"Drew {drawn}{source}, by class{whole}, with data seed {spec.seed}."
     if spec.val_per_class and VAL not in shares:
-        pool.notes.append("dataset.val_per_class has no effect on a given validation split.")
+        yield "dataset.val_per_class has no effect on a given validation split."
 
 
 def _draw_examples(draw: _Draw, shares: dict[int, float], spec: DataSpec) -> None:
@@ -124,7 +124,7 @@ def _kept(draw: _Draw, spec: DataSpec) -> np.ndarray:
     balanced = sizes.max() <= 1.5 * sizes.min()
     rank = np.arange(len(sizes)) if balanced else np.argsort(-sizes, kind="stable").argsort()
     kept = np.minimum(sizes, tail[rank])
-    draw.pool.notes.append(
+    draw.notes.append(
         f"Thinned training to {kept.sum():,} of {counted(sizes.sum(), 'example')}, "
         f"from {kept.max():,} down to {kept.min():,} a class."
     )
@@ -136,7 +136,7 @@ def _thin(draw: _Draw, spec: DataSpec) -> None:
 
 
 def _thin_and_validate(draw: _Draw, spec: DataSpec, wanted: int) -> None:
-    """Balanced validation, from the examples that thinning leaves unused as far as they go."""
+    """Draw a balanced validation split, first from the examples that thinning leaves unused."""
     sizes, kept = draw.sizes(), _kept(draw, spec)
     unused = sizes - kept
     may_take = spec.val_takes_training or not _thins(spec)
@@ -145,12 +145,12 @@ def _thin_and_validate(draw: _Draw, spec: DataSpec, wanted: int) -> None:
     taken = np.maximum(0, counts - unused)
     draw.move(counts, VAL)
     draw.move(np.maximum(0, unused - counts), UNUSED)
-    draw.pool.notes.append(
+    draw.notes.append(
         f"Validation has {wanted:,} a class: {(counts - taken).sum():,} unused examples, "
         f"and {taken.sum():,} taken from training."
     )
     if (counts < wanted).any():
-        draw.pool.notes.append(
+        draw.notes.append(
             "These classes had too few to spare, and have fewer in validation: "
             f"{draw.named(counts < wanted, counts)}."
         )
@@ -184,7 +184,7 @@ def _draw_groups(
 def _balance_validation(
     draw: _Draw, rows: np.ndarray, labels: np.ndarray, wanted: int | None
 ) -> None:
-    """Trim validation's own groups; the examples that thinning left belong to training's groups."""
+    """Balance validation by trimming it. Rows that thinning left are in training's groups."""
     chosen = draw.splits[rows] == VAL
     rows, labels = rows[chosen], labels[chosen]
     if len(rows):
@@ -192,4 +192,4 @@ def _balance_validation(
         wanted = wanted or int(counts.min())
         for label in present:
             draw.splits[rows[labels == label][wanted:]] = UNUSED
-        draw.pool.notes.append(f"Validation has up to {wanted:,} a class, from groups of its own.")
+        draw.notes.append(f"Validation has up to {wanted:,} a class, from groups of its own.")

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from headtohead.data.examples import Images
+from headtohead.cautions import Caution
+from headtohead.data.examples import Inputs
 from headtohead.data.pool import ReadOptions
 from headtohead.data.readers.sources import read_path
 from headtohead.spec.data import DataSpec
@@ -14,11 +15,11 @@ from headtohead.spec.data import DataSpec
 
 @dataclass(frozen=True)
 class UnlabelledData:
-    inputs: np.ndarray | Images  # vectors are float32 [N, D], and may hold NaN or infinity
+    inputs: Inputs  # vectors are float32 [N, D], and may hold NaN or infinity
     ids: np.ndarray  # str
     labels: np.ndarray | None  # str, empty where an input has none; None where none has
     notes: list[str]
-    warnings: list[str]
+    warnings: list[Caution]
 
     def __len__(self) -> int:
         return len(self.ids)

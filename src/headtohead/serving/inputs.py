@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from PIL import Image
 
+from headtohead.cautions import Caution
 from headtohead.data.augment import plain_view
 from headtohead.data.examples import Images
 from headtohead.data.images import UnreadableImage, decode, standardise
@@ -21,7 +22,7 @@ from headtohead.serving.card import Card
 from headtohead.spec.data import DataSpec
 from headtohead.spec.parse import parse
 
-# What the columns and folders mean carries over from training. How a file is written does not.
+# These keys carry over from training. Separator, decimal mark and encoding belong to each file.
 INHERITED_KEYS = (
     *("label_column", "path_column", "id_column", "feature_columns", "ignore_columns"),
     "class_depth",
@@ -40,7 +41,7 @@ class PredictionInput:
     images: Sequence[Callable[[], Image.Image]] = ()
     labels: list[str] | None = None
     notes: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[Caution] = field(default_factory=list)
 
     def batches(self, card: Card) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Inputs as the network takes them, and which of them could be read."""
@@ -121,10 +122,12 @@ def _from_path(
     )
     if isinstance(read.inputs, np.ndarray):
         return replace(source, vectors=read.inputs)
-    return replace(source, images=[partial(_scanned, read.inputs, row) for row in range(len(read))])
+    return replace(
+        source, images=[partial(_open_scanned, read.inputs, row) for row in range(len(read))]
+    )
 
 
-def _scanned(images: Images, row: int) -> Image.Image:
+def _open_scanned(images: Images, row: int) -> Image.Image:
     if not images.shapes[row].any():
         raise UnreadableImage
     return images.open(row)
@@ -139,18 +142,18 @@ def _from_images(images: Sequence[Any]) -> PredictionInput:
     for place, image in enumerate(images):
         in_memory = isinstance(image, Image.Image)
         ids.append(str(place) if in_memory else os.fspath(image))
-        openers.append(partial(_loaded, image) if in_memory else partial(_decoded, image))
+        openers.append(partial(_open_in_memory, image) if in_memory else partial(_open_file, image))
     return PredictionInput(ids, None, openers)
 
 
-def _loaded(image: Image.Image) -> Image.Image:
+def _open_in_memory(image: Image.Image) -> Image.Image:
     try:
         return standardise(image)
     except OSError as error:  # Pillow reads a file's pixels only now
         raise UnreadableImage(str(error)) from error
 
 
-def _decoded(path: str | os.PathLike[str]) -> Image.Image:
+def _open_file(path: str | os.PathLike[str]) -> Image.Image:
     return decode(str(Path(path).expanduser()))
 
 
@@ -172,7 +175,7 @@ def _from_array(given: Any, card: Card) -> PredictionInput:
     if isinstance(given, list | tuple) and not given:
         raise InputError(_EMPTY)
     _check_kind(card, images=False)
-    given = list(map(_on_host, given)) if isinstance(given, list | tuple) else _on_host(given)
+    given = list(map(_to_numpy, given)) if isinstance(given, list | tuple) else _to_numpy(given)
     try:
         with np.errstate(over="ignore"):  # too large for float32: marked as not finite
             vectors = np.asarray(given, np.float32)
@@ -187,5 +190,5 @@ def _from_array(given: Any, card: Card) -> PredictionInput:
     return PredictionInput([str(row) for row in range(len(vectors))], vectors)
 
 
-def _on_host(values: Any) -> Any:
+def _to_numpy(values: Any) -> Any:
     return values.detach().cpu().float().numpy() if isinstance(values, torch.Tensor) else values

@@ -66,7 +66,7 @@ class Model:
         source = as_source(inputs, self._card, dataset or {})
         found = classify(self._card, self._module, source, embeddings)
         predictions, cautions = apply_policy(found, invalid)
-        for caution in (*source.warnings, *cautions):
+        for caution in (*map(str, source.warnings), *cautions):
             warnings.warn(caution, stacklevel=2)
         return predictions
 

@@ -14,41 +14,42 @@ Augment = Literal["none", "crop", "crop_flip", "resized_crop"]
 
 @dataclass(frozen=True)
 class DataSpec:
-    name: str = "own"
-    source: str = "auto"
+    """Where the examples come from and how they are split. docs/data.md has the details."""
+
+    name: str = "own"  # shown in reports
+    source: str = "auto"  # a known set, such as cifar100; auto reads whatever is at `path`
     path: str | None = None  # set by the top-level key `data`
-    seed: int = 0
-    # What suits this set where `encoder=` and `augment=` are left out.
-    encoder: str | None = None
-    augment: Augment | None = None
-    image_size: int | None = None
-    val_per_class: int | None = None
-    # Whether a thinned class with too few unused examples gives up training ones to validation.
-    val_takes_training: bool = True
-    imbalance_ratio: float = 1.0
-    per_class: int | None = None
-    min_class_size: int = 1
-    group_pattern: str | None = None
-    class_depth: int | None = None
-    skip_unreadable: bool = False
-    # Tables. Each is recognised from the file where it is left out.
-    label_column: str | None = None
-    path_column: str | None = None
-    split_column: str | None = None
-    group_column: str | None = None
-    id_column: str | None = None
-    feature_columns: tuple[str, ...] = ()
-    ignore_columns: tuple[str, ...] = ()
-    separator: str | None = None
-    decimal: Literal["point", "comma"] | None = None
-    encoding: str | None = None
-    # Extra test sets, by name and path.
-    shifted: dict[str, str] = field(default_factory=dict)
-    unseen: dict[str, str] = field(default_factory=dict)
-    episodes: dict[str, str] = field(default_factory=dict)
-    held_out: tuple[str, ...] = ()
-    held_out_count: int = 0
-    corruptions: bool = False
+    seed: int = 0  # decides the splits, thinning, held-out classes and corruptions
+    encoder: str | None = None  # used if `encoder=` is left out; None: by the kind of input
+    augment: Augment | None = None  # used if `augment=` is left out
+    image_size: int | None = None  # side in pixels; None: the images' own size, up to 64
+    val_per_class: int | None = None  # examples a class in a drawn validation split
+    val_takes_training: bool = True  # whether validation may take examples from a thinned class
+    imbalance_ratio: float = 1.0  # thins training until largest class / smallest class is this
+    per_class: int | None = None  # the most training examples that a class keeps
+    min_class_size: int = 1  # classes with fewer training examples are left out
+    group_pattern: str | None = None  # a regular expression that captures groups from file names
+    class_depth: int | None = None  # how many folder levels name a class; None: recognised
+    skip_unreadable: bool = False  # leave out damaged images, rather than refuse the data
+    # Columns of a table, or arrays of an .npz file. None: found by their usual names.
+    label_column: str | None = None  # each example's class
+    path_column: str | None = None  # each image's file
+    split_column: str | None = None  # train, val or test
+    group_column: str | None = None  # such as a patient; a group is never in two splits
+    id_column: str | None = None  # names the examples in reports and predictions
+    feature_columns: tuple[str, ...] = ()  # empty: the list column, or else all numeric ones
+    ignore_columns: tuple[str, ...] = ()  # left out, without a warning
+    # How a text table is written. None: recognised from the file.
+    separator: str | None = None  # one character, or tab
+    decimal: Literal["point", "comma"] | None = None  # the decimal mark
+    encoding: str | None = None  # a Python codec's name, such as cp1251
+    # Extra test sets. Each dict maps a name to a path.
+    shifted: dict[str, str] = field(default_factory=dict)  # the same classes, other conditions
+    unseen: dict[str, str] = field(default_factory=dict)  # other classes
+    episodes: dict[str, str] = field(default_factory=dict)  # one-shot runs, as in Omniglot
+    held_out: tuple[str, ...] = ()  # classes kept out of training, and tested as unseen
+    held_out_count: int = 0  # or that many classes, drawn by `seed`
+    corruptions: bool = False  # also test on corrupted copies of the test split
 
     def __post_init__(self) -> None:
         require(0 <= self.seed < 2**32, "dataset.seed", self.seed, "from 0 to 4294967295")

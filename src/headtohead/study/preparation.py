@@ -57,7 +57,7 @@ class Prepared:
             "train_counts": np.bincount(dataset.train.labels, minlength=len(dataset.classes)),
             "extras": [{key: getattr(extra, key) for key in described} for extra in dataset.extras],
             "notes": dataset.notes,
-            "warnings": dataset.warnings,
+            "warnings": [str(warning) for warning in dataset.warnings],
         }
 
 

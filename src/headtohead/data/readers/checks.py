@@ -49,36 +49,40 @@ def check_names(pool: Pool, rows: np.ndarray, options: ReadOptions, problems: Pr
         problems.add_rows("An empty group", rows[np.char.strip(pool.groups) == ""], fix)
     elif len(set(pool.ids.tolist())) < len(pool):
         ids, counts = np.unique(pool.ids, return_counts=True)
-        pool.warnings.append(
-            f"Some ids occur more than once: {quoted(ids[counts > 1], 3)}. If rows with one id "
-            "belong together, name that column in dataset.group_column."
+        pool.warn(
+            "input",
+            f"Some ids occur more than once: {quoted(ids[counts > 1], 3)}.",
+            "If rows with one id belong together, name that column in dataset.group_column.",
         )
 
 
 def warn_of_unused(
-    pool: Pool, doubts: Mapping[str, list[str]], noun: str, options: ReadOptions
+    pool: Pool, candidates: Mapping[str, list[str]], noun: str, options: ReadOptions
 ) -> None:
-    """`doubts` gives each unused column or array the roles that it could have had."""
+    """`candidates` gives each unused column or array the roles that it could have had."""
     open_roles = {
         "split": options.is_main and pool.splits is None,
         "group": options.require_labels and pool.groups is None,
         "feature": options.is_main,
     }
     by_roles = defaultdict(list)
-    for name, roles in doubts.items():
+    for name, roles in candidates.items():
         by_roles[tuple(role for role in roles if open_roles[role])].append(name)
     for found, names in by_roles.items():
         if found:
             keys = " or ".join(_KEYS[role] for role in found)
-            pool.warnings.append(
-                f"Did not use the {noun}{'s' if len(names) > 1 else ''} {quoted(names)}, which "
-                f"could be a {' or a '.join(found)} and change the verdict. To use one, name it in "
-                f"{keys}. To confirm that it plays no part, name it in dataset.ignore_columns."
+            nouns = f"{noun}s" if len(names) > 1 else noun
+            pool.warn(
+                "unused_column",
+                f"Did not use the {nouns} {quoted(names)}, which could be a "
+                f"{' or a '.join(found)} and change the verdict.",
+                f"To use one, name it in {keys}. To confirm that it plays no part, name it in "
+                "dataset.ignore_columns.",
             )
 
 
 def _joined_labels(labels: set[str]) -> list[str]:
-    """Those that list other labels. A comma alone proves nothing, as in `tabby, tabby cat`."""
+    """The labels that list other labels. A comma alone is not enough: `tabby, tabby cat`."""
     parts = {label: [part.strip(" []'\"") for part in re.split("[|;,]", label)] for label in labels}
     single = {found[0] for found in parts.values() if len(found) == 1}
     return sorted(

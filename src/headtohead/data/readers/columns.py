@@ -12,12 +12,12 @@ from headtohead.data.pool import ReadOptions
 from headtohead.data.readers.roles import (
     AMBIGUOUS,
     ROLES,
-    could_be,
     find,
     may_name_an_id,
     names_an_id,
     plain_name,
-    restates,
+    possible_role,
+    recodes_label,
     suggests_a_role,
 )
 from headtohead.data.readers.table import InputTable
@@ -48,18 +48,18 @@ def header_marks(spec: DataSpec, options: ReadOptions) -> list[str]:
 
 
 def choose_columns(table: InputTable, spec: DataSpec, options: ReadOptions) -> Columns:
-    ignored = set(_named(table, spec.ignore_columns, "ignore_columns", options))
-    chosen = _named(table, spec.feature_columns, "feature_columns", options)
+    ignored = set(_find_named(table, spec.ignore_columns, "ignore_columns", options))
+    chosen = _find_named(table, spec.feature_columns, "feature_columns", options)
     known = [table.find(name) for name in options.feature_names or ()]
     roles = _roles(table, spec, options, ignored | {*chosen, *filter(None, known)})
-    # A second label column, such as the class's number, would give the answer away.
+    # A second label column, such as the class's number, would leak the label.
     reserved = {*roles.values(), *ignored, *map(table.find, _LABEL_NAMES)}
     others = [name for name in table.names if name not in reserved]
     id_like = tuple(n for n in others if n in table.indexes or _is_id(table, n, roles.get("label")))
     others = [name for name in others if name not in id_like]
     if any(known):
         return Columns(
-            roles, _as_trained(table, options.feature_names or (), others), True, id_like
+            roles, _training_columns(table, options.feature_names or (), others), True, id_like
         )
     if chosen:
         return Columns(roles, tuple(chosen), True, id_like)
@@ -71,18 +71,18 @@ def choose_columns(table: InputTable, spec: DataSpec, options: ReadOptions) -> C
     return Columns(roles, _features(table, lists, numeric), False, id_like)
 
 
-def doubtful_columns(
+def possible_roles_of_columns(
     table: InputTable, unused: list[str], labels: np.ndarray
 ) -> dict[str, list[str]]:
-    """Those of the `unused` columns that could be a split or a group, each with that role."""
-    doubts: dict[str, list[str]] = {}
+    """The `unused` columns that could be a split or a group, each with that role."""
+    candidates: dict[str, list[str]] = {}
     for name in unused:
         if table.is_numeric(name) and (not suggests_a_role(name) or table.has_fractions(name)):
             continue
         values = None if table.is_list(name) else table.categories(name)
-        if values is not None and (role := could_be(name, values, labels)):
-            doubts[name] = [role]
-    return doubts
+        if values is not None and (role := possible_role(name, values, labels)):
+            candidates[name] = [role]
+    return candidates
 
 
 def numbered_stems(names: tuple[str, ...] | list[str]) -> set[str]:
@@ -103,8 +103,8 @@ def _is_id(table: InputTable, name: str, label: str | None) -> bool:
     if names_an_id(name) or not table.is_numeric(name):
         return True
     values = table.text(name)
-    # The class's number, or a counter, would give the answer away.
-    leaks = label is not None and restates(values, table.text(label))
+    # The class's number, or a counter, would leak the label.
+    leaks = label is not None and recodes_label(values, table.text(label))
     return (
         leaks
         or len(set(values.tolist())) == len(values)
@@ -112,7 +112,9 @@ def _is_id(table: InputTable, name: str, label: str | None) -> bool:
     )
 
 
-def _named(table: InputTable, names: tuple[str, ...], key: str, options: ReadOptions) -> list[str]:
+def _find_named(
+    table: InputTable, names: tuple[str, ...], key: str, options: ReadOptions
+) -> list[str]:
     for name in names:
         if options.is_main and not table.find(name):
             raise unknown(f"column in dataset.{key}:", name, table.names[:50])
@@ -125,7 +127,7 @@ def _roles(
     roles = {}
     for role in COLUMN_ROLES:
         given = getattr(spec, f"{role}_column")
-        if found := _named(table, (given,) if given else (), f"{role}_column", options):
+        if found := _find_named(table, (given,) if given else (), f"{role}_column", options):
             roles[role] = found[0]
     if clash := taken & {roles.get("label")}:
         raise InputError(f"The label column {quoted(clash)} cannot also be a feature or ignored.")
@@ -193,7 +195,9 @@ def _features(table: InputTable, lists: list[str], numeric: list[str]) -> tuple[
     return tuple(usual or lists or numeric)
 
 
-def _as_trained(table: InputTable, names: tuple[str, ...], others: list[str]) -> tuple[str, ...]:
+def _training_columns(
+    table: InputTable, names: tuple[str, ...], others: list[str]
+) -> tuple[str, ...]:
     """The columns called `names`, in that order, wherever they lie in the table."""
     found = tuple(filter(None, map(table.find, names)))
     stems, used = numbered_stems(names), set(found)

@@ -1,13 +1,12 @@
-"""The rows of CSV, TSV and JSON Lines files, as text."""
+"""The rows of a CSV or TSV file, as text."""
 
 import csv
-import json
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain, islice
-from typing import IO, Any
+from typing import IO, NamedTuple
 
 import numpy as np
 
@@ -24,6 +23,8 @@ _LONGEST_CELL = 2**27
 
 @dataclass
 class Sheet:
+    """A text file's column names, and its rows as they are read."""
+
     names: list[str]  # empty where a column has no name
     rows: Iterator[Row]
     separator: str | None = None
@@ -35,23 +36,18 @@ class Sheet:
 def read_delimited(
     file: IO[str], separator: str | None, expected: Collection[str], problems: Problems
 ) -> Sheet:
-    """`expected` holds plain names that mark the header, as against a title above it."""
+    """`expected` holds column names, by which to tell the header from a title above it."""
     csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
-    lines = (_blank_if_noise(line) for line in file)
+    lines = (blank_if_noise(line) for line in file)
     start, characters = [], 0
     for line in islice(lines, 4 * _SAMPLE):
         start.append(line)
         characters += len(line)
         if characters > _SAMPLE_CHARACTERS and len(start) > 2:
             break
-    if start and (told := re.match(r'"?sep=(.)"?[,;\s]*$', start[0], re.IGNORECASE)):
-        separator, start[0] = separator or told[1], "\n"
-    separator = "\t" if separator == "tab" else separator
-    layouts = [_Layout.of(start, mark, expected) for mark in separator or ",;\t|"]
-    layout = max(layouts, key=lambda layout: layout.score)
-    if not separator and len(layout.header) == 1 and not layout.recognised:
-        spaced = _Layout.of(start, " ", expected)
-        layout = spaced if spaced.recognised else layout
+    if start and (excel_hint := re.match(r'"?sep=(.)"?[,;\s]*$', start[0], re.IGNORECASE)):
+        separator, start[0] = separator or excel_hint[1], "\n"
+    layout = _find_layout(start, "\t" if separator == "tab" else separator, expected)
     check_columns(len(layout.header), problems.source)
     _check_header(layout, problems)
     rows = _records(chain(start, lines), layout.separator, problems)
@@ -60,38 +56,50 @@ def read_delimited(
     names = [name.removeprefix("# ") for name in layout.header]
     notes = [f"Ignored the text above the header, up to row {above[-1]}."] if above else []
     sheet = Sheet(names, rows, layout.separator, notes=notes)
-    sheet.rows = _fitted(rows, sheet, problems)
+    sheet.rows = _padded_rows(rows, sheet, problems)
     return sheet
 
 
-@dataclass(frozen=True)
-class _Layout:
+class _Layout(NamedTuple):
     """How the start of a file reads with one separator."""
 
     separator: str
     header: list[str]
-    place: int  # among the rows that are not empty
-    recognised: bool
+    place: int  # the header's, among the rows that are not empty
+    recognised: bool  # whether the header has an expected name
     score: tuple[object, ...]
 
-    @classmethod
-    def of(cls, lines: list[str], separator: str, expected: Collection[str]) -> "_Layout":
-        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-        stripped = ([cell.strip() for cell in cells] for cells in reader)
-        rows = list(islice(filter(any, stripped), _SAMPLE)) or [[]]
-        filled = [sum(map(bool, cells)) for cells in rows]
-        usual = Counter(reversed(filled)).most_common(1)[0][0]
-        wide = [place for place, count in enumerate(filled) if 2 * count > usual] or [0]
-        named = [p for p in wide if any(plain_name(c.lstrip("# ")) in expected for c in rows[p])]
-        place = named[0] if named else next((p for p in wide if filled[p] >= usual - 1), 0)
-        header = rows[place]
-        agreeing = sum(len(cells) == len(header) for cells in rows[place:]) / len(rows[place:])
-        score = (bool(named), len(header) > 1, agreeing > 0.5, -place, agreeing, len(header))
-        return cls(separator, header, place, bool(named), score)
+
+def _find_layout(lines: list[str], separator: str | None, expected: Collection[str]) -> _Layout:
+    # Sniffers do not know our column names. Of 188 tables that this reads, DuckDB's failed on 18,
+    # csv's on 13, and CleverCSV's on 8, among them a plain TSV of embeddings. CleverCSV also took
+    # five seconds on 60 rows of 768 columns.
+    layouts = [_layout(lines, mark, expected) for mark in separator or ",;\t|"]
+    best = max(layouts, key=lambda layout: layout.score)
+    if separator or len(best.header) != 1 or best.recognised:
+        return best
+    spaced = _layout(lines, " ", expected)
+    return spaced if spaced.recognised else best
 
 
-def _blank_if_noise(line: str) -> str:
-    """Code fences, and DOS's end-of-file mark, are no rows."""
+def _layout(lines: list[str], separator: str, expected: Collection[str]) -> _Layout:
+    """The header is the first wide row with an expected name, or else the first full row."""
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    stripped = ([cell.strip() for cell in cells] for cells in reader)
+    rows = list(islice(filter(any, stripped), _SAMPLE)) or [[]]
+    filled = [sum(map(bool, cells)) for cells in rows]
+    usual = Counter(reversed(filled)).most_common(1)[0][0]
+    wide = [place for place, count in enumerate(filled) if 2 * count > usual] or [0]
+    named = [p for p in wide if any(plain_name(c.lstrip("# ")) in expected for c in rows[p])]
+    place = named[0] if named else next((p for p in wide if filled[p] >= usual - 1), 0)
+    header = rows[place]
+    agreeing = sum(len(cells) == len(header) for cells in rows[place:]) / len(rows[place:])
+    score = (bool(named), len(header) > 1, agreeing > 0.5, -place, agreeing, len(header))
+    return _Layout(separator, header, place, bool(named), score)
+
+
+def blank_if_noise(line: str) -> str:
+    """Markdown code fences and DOS's end-of-file mark count as empty lines."""
     return "\n" if line.startswith(("```", "\x1a")) else line
 
 
@@ -122,77 +130,18 @@ def _records(lines: Iterable[str], separator: str, problems: Problems) -> Iterat
         ) from None
 
 
-def _fitted(rows: Iterator[Row], sheet: Sheet, problems: Problems) -> Iterator[Row]:
+def _padded_rows(rows: Iterator[Row], sheet: Sheet, problems: Problems) -> Iterator[Row]:
     """The `rows` that hold anything, each as wide as the header."""
     width = len(sheet.names)
     named = max(place for place, name in enumerate(sheet.names, 1) if name)
     ragged = []
     for number, cells in rows:
         if not any(map(str.strip, cells)):
-            sheet.empty_rows += [number] if len(cells) >= named else []
+            if len(cells) >= named:
+                sheet.empty_rows.append(number)
         elif len(cells) < named or any(map(str.strip, cells[named:])):
             ragged.append(number)
         else:
             yield number, cells if len(cells) == width else (cells + [""] * width)[:width]
     fix = "Give every row one cell for each named column, and quote cells that hold the separator."
     problems.add_rows(f"More or fewer cells than the header's {named}", np.array(ragged), fix)
-
-
-def read_json(file: IO[str], problems: Problems) -> Sheet:
-    """One object a line, or one array of objects. Keys that appear late extend `names`."""
-    sheet = Sheet([], iter(()))
-    sheet.rows = _json_rows(_json_objects(file, problems), sheet)
-    return sheet
-
-
-def _json_objects(file: IO[str], problems: Problems) -> Iterator[tuple[int, dict[str, Any]]]:
-    # Numbers stay text, so that the labels 1.10 and 1.1 stay apart.
-    decode = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str).decode
-    lines = (
-        (number, line.strip())
-        for number, line in enumerate(map(_blank_if_noise, file), 1)
-        if line.strip() and not line.lstrip().startswith("//")
-    )
-    first = list(islice(lines, 1))
-    values: Iterable[tuple[int, Any]]
-    if first and first[0][1].startswith("["):
-        whole = _parsed(decode, "\n".join(line for _, line in chain(first, lines)))
-        values = enumerate(whole if isinstance(whole, list) else [None], 1)
-    else:
-        values = ((n, _parsed(decode, line.rstrip(","))) for n, line in chain(first, lines))
-    faulty = []
-    for number, value in values:
-        if isinstance(value, dict):
-            yield number, value
-        else:
-            faulty.append(number)
-    fix = 'Write one object a line, as in {"label": "cat", "embedding": [0.1, 0.2]}.'
-    problems.add_rows("No valid JSON object", np.array(faulty), fix)
-
-
-def _parsed(decode: Any, text: str) -> Any:
-    try:
-        return decode(text)
-    except (ValueError, RecursionError):
-        return None
-
-
-def _json_rows(objects: Iterator[tuple[int, dict[str, Any]]], sheet: Sheet) -> Iterator[Row]:
-    known: set[str] = set()
-    for number, values in objects:
-        sheet.names.extend(key for key in values if key not in known)
-        known.update(values)
-        sheet.lists.update(key for key, value in values.items() if isinstance(value, list))
-        if values:
-            yield number, [_json_cell(values.get(name)) for name in sheet.names]
-
-
-def _json_cell(value: Any) -> str:
-    if value is None or isinstance(value, str):
-        return (value or "").encode("utf-8", "backslashreplace").decode()
-    if isinstance(value, list):
-        joined = ",".join([item if type(item) is str else _json_cell(item) for item in value])
-        nested = len(value) == 1 and isinstance(value[0], list)
-        if nested or joined.count(",") < max(len(value), 1):
-            return f"[{_json_cell(joined)}]"
-    return json.dumps(value)

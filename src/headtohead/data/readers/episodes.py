@@ -27,7 +27,7 @@ def read_episodes(root: Path) -> Examples:
     files, faults = scan([str(root.absolute() / name) for name in ids], root)
     if faults:
         named = [f"{ids[row]} ({reason})" for row, reason in faults.items()]
-        raise InputError(f"Cannot read, in {root}: {listing(named, SHOWN)}. Mend those images.")
+        raise InputError(f"Cannot read, in {root}: {listing(named, SHOWN)}. Repair those images.")
     labels = np.unique(np.char.add(runs, matches), return_inverse=True)[1].astype(np.int64)
     return Examples(files, labels, ids, runs, support=ids == matches)
 

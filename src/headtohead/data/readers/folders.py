@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from headtohead.data.image_files import scan, settle_unreadable
+from headtohead.cautions import Caution
+from headtohead.data.image_files import handle_unreadable, scan
 from headtohead.data.images import is_image_name
 from headtohead.data.pool import SPLIT_NAMES, Pool, ReadOptions, natural_order
 from headtohead.data.problems import Problems, unreadable
@@ -45,7 +46,9 @@ def read_folder(root: Path, spec: DataSpec, options: ReadOptions) -> Pool:
     if options.is_main and spec.class_depth is None:
         warnings += _nesting_warnings(tree, class_of)
     if tree.empty:
-        warnings.append(f"Ignored folders that hold no images: {quoted(tree.empty)}.")
+        warnings.append(
+            Caution("input", f"Ignored folders that hold no images: {quoted(tree.empty)}.")
+        )
     ids = ["/".join((*place, name)) for place, names in tree.images.items() for name in names]
     sizes = [len(names) for names in tree.images.values()]
     base = root.absolute()
@@ -61,7 +64,7 @@ def read_folder(root: Path, spec: DataSpec, options: ReadOptions) -> Pool:
     )
     problems = Problems(root)
     named = {row: f"{ids[row]} ({reason})" for row, reason in faults.items()}
-    pool = settle_unreadable(pool, named, spec.skip_unreadable, options, problems)
+    pool = handle_unreadable(pool, named, spec.skip_unreadable, options, problems)
     problems.refuse()
     return pool
 
@@ -70,7 +73,7 @@ def _walk(folder: Path, place: Place, tree: Tree, above: frozenset[Path]) -> Non
     real = folder.resolve()
     if real in above:  # a link back up the tree
         return
-    if place and (folder / LEDGER).exists():  # a report's figures are no examples
+    if place and (folder / LEDGER).exists():  # one of our reports, whose figures are not data
         return
     try:
         with os.scandir(folder) as found:
@@ -107,7 +110,7 @@ def _lay_out(places: list[Place], depth: int | None) -> tuple[dict[Place, int], 
 
 
 def _wrapping_levels(places: list[Place]) -> int:
-    """How many levels of lone folders, as unpacking an archive leaves, lie above the data."""
+    """How many single folders wrap the data, as after unpacking an archive."""
     level = 0
     while all(len(place) > level + 1 for place in places):
         names = {place[level] for place in places}
@@ -118,7 +121,7 @@ def _wrapping_levels(places: list[Place]) -> int:
 
 
 def _class_depth(paths: set[Place]) -> int:
-    """As deep as every image lies, less any last levels that tell no folders apart."""
+    """The depth of the shallowest images, without last levels that separate no classes."""
     depth = min(map(len, paths), default=1)
     while depth > 1 and len({p[: depth - 1] for p in paths}) == len({p[:depth] for p in paths}):
         depth -= 1
@@ -127,7 +130,7 @@ def _class_depth(paths: set[Place]) -> int:
 
 def _drop_unplaced(
     root: Path, tree: Tree, split_of: dict[Place, int], class_of: dict[Place, str]
-) -> list[str]:
+) -> list[Caution]:
     """Remove the images that have no class, and return the warning that says so."""
     unplaced = [place for place in tree.images if not class_of[place]]
     if len(unplaced) == len(tree.images):
@@ -138,26 +141,28 @@ def _drop_unplaced(
     count = sum(len(tree.images.pop(place)) for place in unplaced)
     layout = "<split>/<class>/" if split_of else "<class>/"
     folders = quoted(["/".join(place) or "." for place in unplaced], 5)
-    return [f"Ignored {counted(count, 'image')} outside {layout}, in {folders}."] if count else []
+    problem = f"Ignored {counted(count, 'image')} outside {layout}, in {folders}."
+    return [Caution("input", problem)] if count else []
 
 
-def _nesting_warnings(tree: Tree, class_of: dict[Place, str]) -> list[str]:
+def _nesting_warnings(tree: Tree, class_of: dict[Place, str]) -> list[Caution]:
     """Folders within folders may be classes or only batches, and nothing on disk says which."""
-    if nested := natural_order(
-        {class_of[place] for place in tree.images if "/" in class_of[place]}
-    ):
-        return [
-            f"Nested folders name the classes, as in {nested[0]!r}. Confirm that with "
-            f"dataset.class_depth={nested[0].count('/') + 1}, or use the top folders alone with 1."
-        ]
-    if len(set(map(len, tree.images))) > 1:
-        deepest_parts = max(tree.images, key=len)
-        deepest = "/".join(deepest_parts)
-        return [
-            f"The images lie at different depths, so {deepest!r} counts as the class above it. "
-            "Confirm that with dataset.class_depth=1, or make subfolders classes with 2."
-        ]
-    return []
+    nested = natural_order({class_of[place] for place in tree.images if "/" in class_of[place]})
+    if nested:
+        problem = f"Nested folders name the classes, as in {nested[0]!r}."
+        depth = nested[0].count("/") + 1
+        remedy = (
+            f"Confirm that with dataset.class_depth={depth}, or use the top folders alone with 1."
+        )
+    elif len(set(map(len, tree.images))) > 1:
+        deepest = "/".join(max(tree.images, key=lambda place: len(place)))
+        problem = (
+            f"The images lie at different depths, so {deepest!r} counts as the class above it."
+        )
+        remedy = "Confirm that with dataset.class_depth=1, or make subfolders classes with 2."
+    else:
+        return []
+    return [Caution("input", problem, remedy)]
 
 
 def _notes(root: Path, tree: Tree, count: int) -> list[str]:

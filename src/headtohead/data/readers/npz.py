@@ -6,15 +6,14 @@ import zipfile
 import zlib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from typing import IO
+from typing import Any
 
 import numpy as np
+from numpy.lib import format as npy
 
 from headtohead.data.limits import check_memory
 from headtohead.data.problems import existing, unreadable
 from headtohead.errors import InputError
-
-_BLOCK = 2**21  # values
 
 
 def read_npz(
@@ -22,27 +21,31 @@ def read_npz(
     only: Collection[str] | None = None,
     as_float32: Collection[str] = (),
 ) -> dict[str, np.ndarray]:
-    """The arrays in `path`, or just those named in `only`.
-
-    Numbers named in `as_float32` are converted as they are read, which saves memory.
-    """
+    """The arrays in `path`, or just those in `only`. Numbers in `as_float32` are converted."""
+    arrays = {}
     with _opened(path) as archive:
-        arrays = {}
-        for name, member in _members(archive).items():
-            if only is None or name in only:
-                with archive.open(member) as file:
-                    arrays[name] = _read_array(file, name, path, name in as_float32)
-        return arrays
+        for name, (shape, stored) in _headers(archive).items():
+            if only is not None and name not in only:
+                continue
+            if stored.hasobject:
+                raise InputError(
+                    f"The array {name!r} in {path} holds pickled Python objects, and loading those "
+                    f"can run code. Save it again as plain values: np.asarray({name}).astype(str) "
+                    f"for text, or np.stack({name}).astype(np.float32) for vectors."
+                )
+            convert = name in as_float32 and stored.kind in "biuf"
+            wanted = np.dtype(np.float32) if convert else stored.newbyteorder("=")
+            size = stored.itemsize + (0 if wanted == stored else wanted.itemsize)
+            check_memory(math.prod(shape) * size, f"The array {name!r} in {path}")
+            with np.errstate(over="ignore"):  # the caller finds the infinities, by row
+                arrays[name] = archive[name].astype(wanted, copy=False)
+    return arrays
 
 
 def array_shapes(path: str | os.PathLike[str]) -> dict[str, tuple[int, ...]]:
-    """Each array's shape, from the headers alone."""
+    """Each array's shape, without loading it."""
     with _opened(path) as archive:
-        shapes = {}
-        for name, member in _members(archive).items():
-            with archive.open(member) as file:
-                shapes[name] = _read_header(file)[0]
-        return shapes
+        return {name: shape for name, (shape, _) in _headers(archive).items()}
 
 
 def as_text(values: np.ndarray) -> np.ndarray:
@@ -52,12 +55,12 @@ def as_text(values: np.ndarray) -> np.ndarray:
         return np.char.decode(values, "utf-8", "backslashreplace")
     if values.dtype.kind == "f":
         return np.array(["" if v != v else str(v).removesuffix(".0") for v in values], str)
-    # By way of a list, since NumPy would give every whole number room for 21 characters.
+    # Through a list, since astype(str) would give every integer 21 characters.
     return values if values.dtype.kind == "U" else np.array([*map(str, values.tolist())], str)
 
 
 @contextmanager
-def _opened(path: str | os.PathLike[str]) -> Iterator[zipfile.ZipFile]:
+def _opened(path: str | os.PathLike[str]) -> Iterator[Any]:
     file = existing(path)
     try:
         with file.open("rb") as stream:
@@ -66,7 +69,8 @@ def _opened(path: str | os.PathLike[str]) -> Iterator[zipfile.ZipFile]:
                     f"{path} is cut short, or is no .npz archive. Save it again with "
                     "np.savez(path, name=array, ...)."
                 )
-            with zipfile.ZipFile(stream) as archive:
+            stream.seek(0)
+            with np.load(stream, allow_pickle=False) as archive:
                 yield archive
     except InputError:
         raise
@@ -74,31 +78,14 @@ def _opened(path: str | os.PathLike[str]) -> Iterator[zipfile.ZipFile]:
         raise unreadable(path, error) from None
 
 
-def _members(archive: zipfile.ZipFile) -> dict[str, str]:
-    return {name.removesuffix(".npy"): name for name in archive.namelist() if name.endswith(".npy")}
-
-
-def _read_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype]:
-    if np.lib.format.read_magic(file) == (1, 0):
-        return np.lib.format.read_array_header_1_0(file)
-    return np.lib.format.read_array_header_2_0(file)
-
-
-def _read_array(file: IO[bytes], name: str, path: object, as_float32: bool) -> np.ndarray:
-    shape, by_column, stored = _read_header(file)
-    if stored.hasobject:
-        raise InputError(
-            f"The array {name!r} in {path} holds pickled Python objects, and loading those can run "
-            f"code. Save it again as plain values: np.asarray({name}).astype(str) for text, or "
-            f"np.stack({name}).astype(np.float32) for vectors."
-        )
-    wanted = np.dtype(np.float32) if as_float32 and stored.kind in "biuf" else stored
-    check_memory(math.prod(shape) * wanted.itemsize, f"The array {name!r} in {path}")
-    values = np.empty(math.prod(shape), wanted.newbyteorder("="))
-    for start in range(0, len(values), _BLOCK):
-        count = min(_BLOCK, len(values) - start)
-        with np.errstate(over="ignore"):  # the caller finds the infinities, by row
-            values[start : start + count] = np.frombuffer(
-                file.read(count * stored.itemsize), stored, count
-            )
-    return values.reshape(shape, order="F" if by_column else "C")
+def _headers(archive: Any) -> dict[str, tuple[tuple[int, ...], np.dtype]]:
+    """Shapes and types, which np.load gives only after it has allocated the array."""
+    headers = {}
+    for member in archive.zip.namelist():
+        if member.endswith(".npy"):
+            with archive.zip.open(member) as file:
+                old = npy.read_magic(file) == (1, 0)
+                read = npy.read_array_header_1_0 if old else npy.read_array_header_2_0
+                shape, _, stored = read(file)
+            headers[member.removesuffix(".npy")] = shape, stored
+    return headers

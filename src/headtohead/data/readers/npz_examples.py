@@ -9,7 +9,7 @@ from headtohead.data.pool import Pool, ReadOptions, number_splits
 from headtohead.data.problems import Problems
 from headtohead.data.readers.checks import check_names, check_vectors, from_one_hot, warn_of_unused
 from headtohead.data.readers.npz import array_shapes, as_text, read_npz
-from headtohead.data.readers.roles import could_be, find_array, names_a_split, suggests_a_role
+from headtohead.data.readers.roles import find_array, names_a_split, possible_role, suggests_a_role
 from headtohead.errors import InputError, unknown
 from headtohead.prose import counted, quoted
 from headtohead.spec.data import DataSpec
@@ -56,31 +56,34 @@ def read_archive(path: Path, spec: DataSpec, options: ReadOptions) -> Pool:
     if ignored := [name for name in shapes if name not in names.values()]:
         pool.notes.append(f"Ignored the arrays {quoted(ignored)}.")
     undeclared = {name: shapes[name] for name in ignored if name not in spec.ignore_columns}
-    doubts = doubtful_arrays(path, undeclared, labels)
+    candidates = possible_roles_of_arrays(path, undeclared, labels)
     for name, shape in undeclared.items():
         if len(shape) == 2 and shape[0] == count and shape[1] > 1 and not spec.feature_columns:
-            doubts.setdefault(name, ["feature"])
-    warn_of_unused(pool, doubts, "array", options)
+            candidates.setdefault(name, ["feature"])
+    warn_of_unused(pool, candidates, "array", options)
     return pool
 
 
-def doubtful_arrays(
+def possible_roles_of_arrays(
     path: Path, shapes: dict[str, tuple[int, ...]], labels: np.ndarray
 ) -> dict[str, list[str]]:
-    """Those of these unused arrays that could be a split or a group, each with that role."""
-    doubts = {name: ["split"] for name, shape in shapes.items() if shape and names_a_split(name)}
-    for name in shapes.keys() - doubts.keys():
+    """The unused arrays in `shapes` that could be a split or a group, each with that role."""
+    candidates = {
+        name: ["split"] for name, shape in shapes.items() if shape and names_a_split(name)
+    }
+    for name in shapes.keys() - candidates.keys():
         if shapes[name] not in ((len(labels),), (len(labels), 1)):
             continue
         try:
             values = read_npz(path, only=[name])[name]
         except InputError:  # pickled, so only its name can tell
-            doubts |= {name: ["group"]} if suggests_a_role(name) else {}
+            if suggests_a_role(name):
+                candidates[name] = ["group"]
             continue
-        if values.dtype.kind in "SU" or suggests_a_role(name):
-            role = could_be(name, as_text(values), labels)
-            doubts |= {name: [role]} if role else {}
-    return {name: doubts[name] for name in shapes if name in doubts}
+        plausible = values.dtype.kind in "SU" or suggests_a_role(name)
+        if plausible and (role := possible_role(name, as_text(values), labels)):
+            candidates[name] = [role]
+    return {name: candidates[name] for name in shapes if name in candidates}
 
 
 def _find_arrays(
@@ -103,7 +106,8 @@ def _find_arrays(
             name = find_array(usual, offered)
         if name:
             names[role] = name
-    for role in ("features", "labels") if options.require_labels else ("features",):
+    required = ("features", "labels") if options.require_labels else ("features",)
+    for role in required:
         if role not in names:
             raise InputError(
                 f"{path} has no array named {role}; it has {quoted(shapes) or 'none'}. "

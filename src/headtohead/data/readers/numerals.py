@@ -1,4 +1,4 @@
-"""Numbers and lists of numbers, from the ways that they are written in text."""
+"""Numbers and lists of numbers in text cells. Arrow converts them; this prepares the cells."""
 
 import re
 import unicodedata
@@ -61,10 +61,10 @@ def parse_numbers(cells: pa.Array, mark: DecimalMark) -> tuple[np.ndarray, np.nd
         except pa.ArrowInvalid:
             pass
     cells = _tidy(cells)
-    sound = pc.match_substring_regex(cells, _WRITTEN[mark])
-    faulty = ~_flags(sound) & ~_flags(pc.is_in(cells, pa.array(MISSING)))
+    valid = pc.match_substring_regex(cells, _WRITTEN[mark])
+    faulty = ~_flags(valid) & ~_flags(pc.is_in(cells, pa.array(MISSING)))
     bare = pc.replace_substring_regex(cells, "[, '’+]" if mark == "point" else "[. '’+]", "")
-    values = _floats(pc.if_else(sound, pc.replace_substring(bare, ",", "."), None))
+    values = _floats(pc.if_else(valid, pc.replace_substring(bare, ",", "."), None))
     return np.where(faulty, 0, values), np.flatnonzero(faulty)
 
 

@@ -84,16 +84,18 @@ def suggests_a_role(name: str) -> bool:
     return any((_GROUP.search(words), names_an_id(name), may_name_an_id(name), names_a_split(name)))
 
 
-def restates(values: np.ndarray, labels: np.ndarray) -> bool:
+def recodes_label(values: np.ndarray, labels: np.ndarray) -> bool:
     """Is `values` the label under another coding, such as a class's number?"""
     pairs = set(zip(values.tolist(), labels.tolist(), strict=True))
     return len(pairs) == len(set(values.tolist())) == len(set(labels.tolist()))
 
 
-def could_be(name: str, values: np.ndarray, labels: np.ndarray) -> Literal["split", "group"] | None:
+def possible_role(
+    name: str, values: np.ndarray, labels: np.ndarray
+) -> Literal["split", "group"] | None:
     """The role that an unused column of text might have been meant for."""
     distinct = set(values.tolist())
-    if not 1 < len(distinct) < len(values) or restates(values, labels):
+    if not 1 < len(distinct) < len(values) or recodes_label(values, labels):
         return None
     named = all(value.strip().lower() in SPLIT_NAMES for value in distinct - {""})
     return "split" if named or names_a_split(name) else "group"

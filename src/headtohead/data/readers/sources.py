@@ -8,8 +8,10 @@ from typing import Literal
 
 import numpy as np
 
+from headtohead.data.examples import InputKind
 from headtohead.data.image_files import scan
 from headtohead.data.images import is_image_name
+from headtohead.data.kinds import IMAGES, VECTORS
 from headtohead.data.pool import Pool, ReadOptions
 from headtohead.data.problems import existing
 from headtohead.data.readers.folders import read_folder
@@ -18,22 +20,21 @@ from headtohead.data.readers.standard import STANDARD, download, read_digits
 from headtohead.errors import InputError, unknown
 from headtohead.spec.data import DataSpec
 
-Kind = Literal["images", "vectors"]
 _PICKLES = (".pt", ".pth", ".pkl", ".pickle", ".joblib")
 
 
-def peek_kind(spec: DataSpec) -> Kind:
-    """Whether `spec` gives images or vectors, reading no more than the start of a table."""
+def peek_kind(spec: DataSpec) -> InputKind:
+    """The kind of input that `spec` gives, parsing no more than the start of a table."""
     _check_source(spec)
     if spec.path is None:
-        return "vectors" if spec.source == "digits" else "images"
+        return VECTORS if spec.source == "digits" else IMAGES
     path = existing(spec.path)
     form = _form(path)
     if form == "table":
         from headtohead.data.readers.table_examples import is_manifest
 
-        return "images" if is_manifest(path, spec) else "vectors"
-    return "vectors" if form == "archive" else "images"
+        return IMAGES if is_manifest(path, spec) else VECTORS
+    return VECTORS if form == "archive" else IMAGES
 
 
 def read_source(spec: DataSpec) -> Pool:
@@ -50,8 +51,9 @@ def read_source(spec: DataSpec) -> Pool:
     pool = standard.read(path) or read_path(path, spec, ReadOptions())
     found = len(set(pool.labels.tolist()))
     if standard.class_count not in (None, found):
-        pool.warnings.append(
-            f"{spec.source} has {standard.class_count} classes, but {path.name} holds {found:,}."
+        pool.warn(
+            "classes",
+            f"{spec.source} has {standard.class_count} classes, but {path.name} holds {found:,}.",
         )
     return pool
 

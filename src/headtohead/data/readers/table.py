@@ -11,12 +11,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from headtohead.cautions import Caution
 from headtohead.data.limits import MAX_NAME_LENGTH, check_dimensions, check_memory
 from headtohead.data.problems import SHOWN, Problems
 from headtohead.data.readers import numerals
 from headtohead.data.readers.roles import plain_name
 from headtohead.errors import InputError
-from headtohead.prose import listing
+from headtohead.prose import listing, quoted
 
 SAMPLE_ROWS = 200
 _COLUMNS_AT_ONCE = 32  # an open Parquet column holds a few megabytes of pages
@@ -37,7 +38,7 @@ class InputTable:
     part_splits: np.ndarray | None = None  # by row, where the names of Parquet parts give them
     empty_rows: Sequence[int] = ()  # those left out for having separators but no values
     notes: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[Caution] = field(default_factory=list)
 
     @functools.cached_property
     def _spellings(self) -> dict[str, str]:
@@ -80,7 +81,9 @@ class InputTable:
     def sample(self, name: str) -> list[str]:
         """The first cells of a text column that hold a value."""
         found: list[str] = []
-        for (cells,) in self.read([name]) if _is_text(self.types[name]) else ():
+        if not _is_text(self.types[name]):
+            return found
+        for (cells,) in self.read([name]):
             for start in range(0, len(cells), SAMPLE_ROWS):
                 some = self._as_text(name, cells.slice(start, SAMPLE_ROWS)).to_pylist()
                 found += [cell for cell in some if cell.strip().lower() not in numerals.MISSING]
@@ -121,14 +124,14 @@ class InputTable:
 
         Text and ragged lists are refused by row, or added to `problems` if that is given.
         """
-        listed = len(names) == 1 and self.is_list(names[0])
-        width = max(1, self.list_length(names[0])) if listed else len(names)
+        is_list = len(names) == 1 and self.is_list(names[0])
+        width = max(1, self.list_length(names[0])) if is_list else len(names)
         check_dimensions(width, self.path)
         check_memory(len(self) * width * np.dtype(dtype).itemsize, self.path)
         values: np.ndarray = np.empty((len(self), width), dtype)
         found = problems or Problems(self.path)
         with np.errstate(over="ignore"):  # the caller finds the infinities, by row
-            faults = (self._fill_lists if listed else self._fill_columns)(names, values, found)
+            faults = (self._fill_lists if is_list else self._fill_columns)(names, values, found)
         if faults:
             _report(faults, found)
         if problems is None:
@@ -217,6 +220,13 @@ class InputTable:
                 "number is needed. Convert it, or name another column."
             ) from None
         return pc.fill_null(text, "") if text.null_count else text
+
+
+def unique_names(names: list[str], path: Path) -> list[str]:
+    named = [name.strip() or f"Unnamed: {place}" for place, name in enumerate(names)]
+    if repeated := [name for name, count in Counter(named).items() if count > 1]:
+        raise InputError(f"{path} has more than one column named {quoted(repeated)}. Rename them.")
+    return named
 
 
 def _report(faults: list[Fault], problems: Problems) -> None:

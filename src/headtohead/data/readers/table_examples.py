@@ -7,16 +7,16 @@ from pathlib import Path
 
 import numpy as np
 
-from headtohead.data.image_files import scan, settle_unreadable
+from headtohead.data.image_files import handle_unreadable, scan
 from headtohead.data.pool import Pool, ReadOptions, number_splits
 from headtohead.data.problems import Problems
 from headtohead.data.readers.checks import MULTI_LABEL, check_names, check_vectors, warn_of_unused
 from headtohead.data.readers.columns import (
     Columns,
     choose_columns,
-    doubtful_columns,
     header_marks,
     numbered_stems,
+    possible_roles_of_columns,
     stem,
 )
 from headtohead.data.readers.roles import ROLES, may_name_an_id
@@ -98,38 +98,43 @@ def _with_vectors(
 ) -> Pool:
     names = columns.features
     vectors = table.numbers(names, problems=problems)
-    listed = len(names) == 1 and table.is_list(names[0])
-    if not listed and not columns.chosen:
+    is_list = len(names) == 1 and table.is_list(names[0])
+    if not is_list and not columns.chosen:
         vectors, names = _without_counters(vectors, names, pool)
         if options.feature_names:
-            pool.warnings.append(
+            pool.warn(
+                "input",
                 f"The columns of {table.path.name} are not named like the training data's "
-                f"({quoted(options.feature_names, 3)}), so they were taken in the file's order."
+                f"({quoted(options.feature_names, 3)}), so they were taken in the file's order.",
+                "Rename them, or check that order.",
             )
     if options.require_finite:
         check_vectors(vectors, table.rows, problems)
+    noun = "columns" if len(names) > 1 else "column"
     pool.notes.insert(
         0,
         f"Read {counted(len(table), 'vector')} of {counted(vectors.shape[1], 'dimension')} from "
-        f"{table.path.name}, in the column{'s' * (len(names) > 1)} {quoted(names, 8)}.",
+        f"{table.path.name}, in the {noun} {quoted(names, 8)}.",
     )
-    return replace(pool, inputs=vectors, feature_names=None if listed else names)
+    return replace(pool, inputs=vectors, feature_names=None if is_list else names)
 
 
 def _without_counters(
     vectors: np.ndarray, names: tuple[str, ...], pool: Pool
 ) -> tuple[np.ndarray, tuple[str, ...]]:
-    """Drop columns that number the rows, whatever they are called, and warn of other strays."""
+    """Drop columns that number the rows, whatever they are called, and warn of possible ids."""
     stems = numbered_stems(names)
-    strays = [place for place, name in enumerate(names) if stem(name) not in stems]
-    unique = [place for place in strays if _distinct_whole_numbers(vectors[:, place])]
+    # Columns outside a numbered series such as f0, f1, ...
+    unnumbered = [place for place, name in enumerate(names) if stem(name) not in stems]
+    unique = [place for place in unnumbered if _distinct_whole_numbers(vectors[:, place])]
     counters = [place for place in unique if np.ptp(vectors[:, place]) == len(vectors) - 1]
-    doubtful = strays if len(strays) * 4 <= len(names) else unique
-    keys = [p for p in strays if may_name_an_id(names[p]) and not (vectors[:, p] % 1).any()]
+    doubtful = unnumbered if len(unnumbered) * 4 <= len(names) else unique
+    keys = [p for p in unnumbered if may_name_an_id(names[p]) and not (vectors[:, p] % 1).any()]
     if suspects := [names[place] for place in sorted({*doubtful, *keys} - {*counters})]:
-        pool.warnings.append(
-            f"Used {quoted(suspects)} among the features. If that is an id or other metadata, "
-            "leave it out with dataset.ignore_columns=[NAME]."
+        pool.warn(
+            "input",
+            f"Used {quoted(suspects)} among the features.",
+            "If that is an id or other metadata, leave it out with dataset.ignore_columns=[NAME].",
         )
     if not counters or len(counters) == len(names):
         return vectors, names
@@ -165,7 +170,7 @@ def _with_images(
         row: f"{str(names[row])!r} (row {table.rows[row]}: {why})" for row, why in faults.items()
     }
     pool.notes.insert(0, f"Read {counted(len(table), 'image')} listed in {table.path.name}.")
-    return settle_unreadable(
+    return handle_unreadable(
         replace(pool, inputs=files), named, spec.skip_unreadable, options, problems
     )
 
@@ -200,14 +205,14 @@ def _describe_columns(
     if unused:
         pool.notes.append(f"Did not use as input: {quoted(unused, 20)}.")
     if table.part_splits is not None and "split" in columns.roles:
-        pool.warnings.append("The split column was used, and not the names of the Parquet parts.")
+        pool.warn("input", "The split column was used, and not the names of the Parquet parts.")
     declared = set(map(table.find, spec.ignore_columns))
     unused = [name for name in unused if name not in declared]
-    doubts = doubtful_columns(table, unused, pool.labels)
+    candidates = possible_roles_of_columns(table, unused, pool.labels)
     if options.is_main and columns.features and not columns.chosen:
-        # Left out as a counter, an id or a second label, a column is rightly no feature.
-        settled = {*columns.features, *columns.id_like, *map(table.find, ROLES["label"][:-1])}
-        for name in (name for name in unused if name not in settled):
-            if table.is_numeric(name) or table.is_list(name) or doubts.get(name) == ["group"]:
-                doubts.setdefault(name, []).append("feature")
-    warn_of_unused(pool, doubts, "column", options)
+        # Counters, ids and second labels were left out on purpose, so they need no warning.
+        explained = {*columns.features, *columns.id_like, *map(table.find, ROLES["label"][:-1])}
+        for name in (name for name in unused if name not in explained):
+            if table.is_numeric(name) or table.is_list(name) or candidates.get(name) == ["group"]:
+                candidates.setdefault(name, []).append("feature")
+    warn_of_unused(pool, candidates, "column", options)

@@ -1,71 +1,69 @@
-"""Seeded damage to the test split, at five severities."""
+"""Images, in memory or on disk, and their corrupted copies."""
 
 import functools
 import hashlib
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 from PIL import Image, ImageFilter
 
-from headtohead.data.examples import Examples, ExtraSet, Images, blocks
+from headtohead.data.examples import Dataset, Images, Remark
 from headtohead.data.image_files import cached_pixels
 from headtohead.data.images import Shape, digest_array
 
-IMAGE_LEVELS = {
+LARGEST_NATIVE_SIZE = 64
+_CORRUPTIONS = {
     "noise": (0.04, 0.08, 0.12, 0.18, 0.26),  # standard deviation, where white is 1
     "blur": (0.0125, 0.02, 0.03, 0.045, 0.065),  # Gaussian radius over the shorter side
     "contrast": (0.75, 0.5, 0.35, 0.2, 0.1),  # the share of it that is left
     "brightness": (0.1, 0.2, 0.3, 0.4, 0.5),  # added, where white is 1
 }
-VECTOR_LEVELS = {
-    "noise": (0.1, 0.25, 0.5, 1.0, 2.0),  # in each feature's standard deviations in training
-    "rescaling": (1.5, 2.0, 4.0, 8.0, 16.0),  # each vector times up to this, or its inverse
-}
 
 
-def corrupted_sets(
-    train: Examples, test: Examples, shape: tuple[int, ...], seed: int
-) -> list[ExtraSet]:
-    if isinstance(train.inputs, np.ndarray):
-        levels = VECTOR_LEVELS
-        corrupt = functools.partial(_corrupt_vectors, test, seed, _spread(train.inputs))
-    else:
-        levels = IMAGE_LEVELS
-        corrupt = functools.partial(_corrupt_images, test, seed, min(shape[1:]))
-    return [
-        ExtraSet(
-            f"{name}_{severity}",
-            "corrupted",
-            functools.partial(corrupt, name, level),
-            name,
-            severity,
+class ImageKind:
+    name = "images"
+    default_encoder = "convnet"
+    corruptions: Mapping[str, tuple[float, ...]] = _CORRUPTIONS
+
+    def holds(self, inputs: object) -> bool:
+        return hasattr(inputs, "pixels")
+
+    def describe(self, inputs: Images) -> str:
+        return "images"
+
+    def shape(self, train: Images, val: Images, image_size: int | None) -> tuple[int, ...]:
+        shapes = np.concatenate([train.shapes, val.shapes])
+        channels, height, width = shapes.max(axis=0).tolist()
+        one_size = (shapes[:, 1:] == (height, width)).all()
+        if image_size or not one_size or max(height, width) > LARGEST_NATIVE_SIZE:
+            height = width = image_size or LARGEST_NATIVE_SIZE
+        return channels, height, width
+
+    def content(self, inputs: Images) -> np.ndarray:
+        return inputs.digests
+
+    def content_keys(self, inputs: Images) -> np.ndarray:
+        return np.ascontiguousarray(inputs.digests).view(np.uint64)[:, 0]
+
+    def diagnose(self, dataset: Dataset) -> Iterator[Remark]:
+        sizes = np.concatenate([cast(Images, s.inputs).shapes[:, 1:] for s in dataset.splits])
+        channels, height, width = dataset.shape
+        seen = f"{width}×{height} {'grey' if channels == 1 else 'colour'}"
+        if (sizes == (height, width)).all():
+            yield f"The images are {seen}."
+            return
+        own = f"{sizes[0, 1]}×{sizes[0, 0]}" if (sizes == sizes[0]).all() else "of mixed sizes"
+        yield (
+            f"The images are {own}. An encoder trained here sees their centres at {seen} "
+            "(dataset.image_size); a pretrained one reads the originals."
         )
-        for name in levels
-        for severity, level in enumerate(levels[name], 1)
-    ]
 
-
-def _spread(vectors: np.ndarray) -> np.ndarray:
-    mean = vectors.mean(axis=0, dtype=float)
-    squares = sum(((block - mean) ** 2).sum(axis=0) for block in blocks(vectors))
-    return np.sqrt(squares / len(vectors)).astype(np.float32)
-
-
-def _corrupt_vectors(
-    test: Examples, seed: int, spread: np.ndarray, name: str, level: float
-) -> Examples:
-    # Every severity has the same draws, so severities differ by their strength alone.
-    vectors, random = np.asarray(test.inputs), np.random.default_rng(seed)
-    if name == "noise":
-        noise = random.standard_normal(vectors.shape, np.float32)
-        return replace(test, inputs=vectors + level * spread * noise)
-    factors = level ** random.uniform(-1, 1, (len(vectors), 1))
-    return replace(test, inputs=vectors * factors.astype(np.float32))
-
-
-def _corrupt_images(test: Examples, seed: int, grain: int, name: str, level: float) -> Examples:
-    assert not isinstance(test.inputs, np.ndarray)
-    return replace(test, inputs=CorruptedImages(test.inputs, name, level, seed, grain))
+    def corrupter(
+        self, train: Images, shape: tuple[int, ...], seed: int
+    ) -> Callable[[Images, str, float], Images]:
+        return functools.partial(CorruptedImages, seed=seed, grain=min(shape[1:]))
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """Text files, in whatever encoding they were saved."""
 
 import gzip
-import io
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -19,9 +18,9 @@ _CANDIDATES = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 
 def open_text(path: Path, given: str | None, warnings: list[Caution]) -> IO[str]:
     """`path` as text. A byte order mark overrides the `given` encoding."""
-    content = path.read_bytes()
-    if path.suffix.lower() == ".gz":
-        content = gzip.decompress(content)
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    with opener(path, "rb") as file:
+        content = file.read()
     if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise InputError(f"{path} is a spreadsheet or a zip file. Save the table as CSV.")
     marked = content.startswith((b"\xef\xbb\xbf", b"\xff\xfe", b"\xfe\xff", b"\0\0\xfe\xff"))
@@ -37,7 +36,7 @@ def open_text(path: Path, given: str | None, warnings: list[Caution]) -> IO[str]
         sample = word[0].decode(encoding) if word else ""
         problem = f"{path.name} is not UTF-8, and was read as Windows-1252."
         warnings.append(Caution("input", problem, f"If {sample!r} is misspelt, {FIX}"))
-    return io.TextIOWrapper(io.BytesIO(content), encoding, newline="")
+    return opener(path, "rt", encoding=encoding, newline="")  # the rows are streamed
 
 
 def _detect(content: bytes) -> str | None:

@@ -14,15 +14,7 @@ from headtohead.errors import InputError, unknown
 from headtohead.prose import counted, quoted
 from headtohead.spec.data import DataSpec
 
-_ROLES = {
-    "features": "features",
-    "labels": "label",
-    "split": "split",
-    "groups": "group",
-    "ids": "id",
-    "classes": "classes",
-}
-_EXAMPLE = "np.savez(path, features=features, labels=labels)"
+_ROLES = ("features", "label", "split", "group", "id", "classes")
 
 
 def read_archive(path: Path, spec: DataSpec, options: ReadOptions) -> Pool:
@@ -35,16 +27,16 @@ def read_archive(path: Path, spec: DataSpec, options: ReadOptions) -> Pool:
     if features.dtype != np.float32:
         raise InputError(f"The features in {path} are {features.dtype}. Save them as real numbers.")
     problems, rows = Problems(f"{path} (rows count from 0)"), np.arange(count)
-    labels = _labels(arrays, problems) if "labels" in arrays else np.full(count, "")
-    text = {role: as_text(arrays[role]) for role in ("split", "groups", "ids") if role in arrays}
+    labels = _labels(arrays, problems) if "label" in arrays else np.full(count, "")
+    text = {role: as_text(arrays[role]) for role in ("split", "group", "id") if role in arrays}
     if options.require_finite:
         check_vectors(features, rows, problems)
     pool = Pool(
         features,
-        text.get("ids", rows.astype(str)),
+        text.get("id", rows.astype(str)),
         labels,
         number_splits(text["split"], rows, options, problems) if "split" in text else None,
-        text.get("groups"),
+        text.get("group"),
         class_order=tuple(as_text(arrays["classes"]).tolist()) if "classes" in arrays else (),
         notes=[
             f"Read {counted(count, 'vector')} of {counted(dimensions, 'dimension')} from "
@@ -89,30 +81,24 @@ def possible_roles_of_arrays(
 def _find_arrays(
     path: Path, shapes: dict[str, tuple[int, ...]], spec: DataSpec, options: ReadOptions
 ) -> dict[str, str]:
-    given = {
-        "features": spec.feature_columns[0] if len(spec.feature_columns) == 1 else None,
-        "labels": spec.label_column,
-        "split": spec.split_column,
-        "groups": spec.group_column,
-        "ids": spec.id_column,
-    }
+    given = {role: getattr(spec, f"{role}_column", None) for role in _ROLES}
+    if len(spec.feature_columns) == 1:
+        given["features"] = spec.feature_columns[0]
     offered = [name for name in shapes if name not in (*spec.ignore_columns, *given.values())]
     names = {}
-    for role, usual in _ROLES.items():
-        name = given.get(role)
+    for role, name in given.items():
         if name and name not in shapes and options.is_main:
             raise unknown(f"array in {path}:", name, shapes)
         if name not in shapes:
-            name = find_array(usual, offered)
+            name = find_array(role, offered)
         if name:
             names[role] = name
-    required = ("features", "labels") if options.require_labels else ("features",)
-    for role in required:
-        if role not in names:
-            raise InputError(
-                f"{path} has no array named {role}; it has {quoted(shapes) or 'none'}. "
-                f"Save it with {_EXAMPLE}."
-            )
+    if "features" not in names or (options.require_labels and "label" not in names):
+        missing = "labels" if "features" in names else "features"
+        raise InputError(
+            f"{path} has no array named {missing}; it has {quoted(shapes) or 'none'}. "
+            "Save it with np.savez(path, features=features, labels=labels)."
+        )
     return names
 
 
@@ -125,7 +111,7 @@ def _check_shapes(path: Path, shapes: dict[str, tuple[int, ...]]) -> tuple[int, 
     count, dimensions = shapes["features"]
     check_dimensions(dimensions, path)
     for role, shape in shapes.items():
-        flat = shape[1:] in ((), (1,)) or (role == "labels" and len(shape) == 2)
+        flat = shape[1:] in ((), (1,)) or (role == "label" and len(shape) == 2)
         if role not in ("features", "classes") and (shape[:1] != (count,) or not flat):
             raise InputError(
                 f"{path} has {counted(count, 'row')} of features, but its {role} array has the "
@@ -135,7 +121,7 @@ def _check_shapes(path: Path, shapes: dict[str, tuple[int, ...]]) -> tuple[int, 
 
 
 def _labels(arrays: dict[str, np.ndarray], problems: Problems) -> np.ndarray:
-    labels = arrays["labels"]
+    labels = arrays["label"]
     if labels.ndim == 2 and labels.shape[1] > 1:
         labels = from_one_hot(labels, np.arange(len(labels)), problems)
         problems.refuse()

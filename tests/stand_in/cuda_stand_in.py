@@ -5,6 +5,7 @@ the device under `set_sync_debug_mode("error")` or in a graph. docs/performance.
 cannot show. This uses torch's private interfaces, and changes torch for the whole process.
 """
 
+import warnings
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import cache
@@ -314,6 +315,7 @@ def install():
     vars(torch.cuda).update(cuda)
     torch.accelerator.synchronize = torch.cuda.synchronize
     torch.accelerator.is_available = lambda: False  # so that no loader pins memory
+    warnings.filterwarnings("ignore", "'pin_memory' argument")
     torch.tensor = _uploading(torch.tensor)
     torch.compile = lambda function, **options: function  # its kernels need a real device
     torch._C._ensureCUDADeviceGuardSet()

@@ -1,3 +1,4 @@
+import gc
 import multiprocessing
 import os
 from functools import partial
@@ -11,6 +12,7 @@ from tests.builders import final_runs, image_folder, prepared
 from tests.training.stacks import new_stack, train
 
 CPU = torch.device("cpu")
+needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="slow without fork")
 
 
 def workers():
@@ -44,7 +46,7 @@ def batches(loader, numbers):
     return loader.load((partial(np.array, [number]) for number in numbers), parallel=True)
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="slow without fork")
+@needs_fork
 def test_unfinished_overlapping_and_failed_passes_leave_nothing_in_the_next():
     loader = Loader(CPU, workers=2)
     next(batches(loader, range(100, 110)))
@@ -53,3 +55,16 @@ def test_unfinished_overlapping_and_failed_passes_leave_nothing_in_the_next():
     with pytest.raises(ValueError, match="unreadable"):
         list(loader.load([partial(int, "unreadable")] * 3, parallel=True))
     assert [batch.item() for batch in batches(loader, range(5))] == [0, 1, 2, 3, 4]
+
+
+@needs_fork
+def test_workers_end_by_themselves_when_a_cycle_held_their_loader():
+    others, loader = set(multiprocessing.active_children()), Loader(CPU, workers=1)
+    loader.cycle = loader
+    list(batches(loader, range(3)))
+    (worker,) = set(multiprocessing.active_children()) - others
+    terminated = []
+    worker.terminate = lambda: terminated.append(worker)  # torch's last resort
+    del loader
+    gc.collect()
+    assert (worker.exitcode, terminated) == (0, [])

@@ -41,7 +41,7 @@ class _Pool:
             # Inherited in a joblib worker. It cannot pass torch's queues to a child.
             multiprocessing.set_start_method(None, force=True)
         self.tasks, self.started = _Tasks(), False
-        self.loader: DataLoader[np.ndarray] | None = DataLoader(
+        loader = DataLoader(
             _Call(),
             batch_size=None,
             sampler=self.tasks,
@@ -50,22 +50,19 @@ class _Pool:
             pin_memory=pin,
             generator=torch.Generator(),  # or the loader would draw from dropout's stream
         )
+        # Owned by the finaliser. Collected as part of a cycle, a loader would lose its queues
+        # first, and then wait five seconds for each worker.
+        self.owned = [loader]
+        self.stop = weakref.finalize(self, self.owned.clear)
 
     def run(self, tasks: Iterable[Task]) -> Iterator[Tensor]:
-        assert self.loader is not None
-        self.tasks.pending = tasks
-        batches = iter(self.loader)
-        if self.loader.num_workers and not self.started:
-            # Runs before the exit hooks that torch 2.11 has just added, which wait five seconds
-            # for each worker that is still alive.
-            atexit.register(_stop, weakref.ref(self))
+        (loader,), self.tasks.pending = self.owned, tasks
+        batches = iter(loader)
+        if loader.num_workers and not self.started:
+            # Runs before the exit hooks that torch 2.11 has just added, which wait as long.
+            atexit.register(self.stop)
             self.started = True
         return batches
-
-
-def _stop(reference: weakref.ref[_Pool]) -> None:
-    if pool := reference():
-        pool.loader = None
 
 
 class _Tasks:

@@ -21,6 +21,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from functools import cache
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -101,10 +102,10 @@ def matmul_peak() -> float:
     """The best rate of float32 operations that torch reaches on square matrices."""
     rates = []
     for side in (1024, 2048, 3072):
-        matrix, product = torch.randn(side, side), torch.empty(side, side)
+        matrix, result = torch.randn(side, side), torch.empty(side, side)
         for _ in range(4):
             start = time.perf_counter()
-            torch.mm(matrix, matrix, out=product)
+            torch.mm(matrix, matrix, out=result)
             rates.append(2 * side**3 / (time.perf_counter() - start))
     return max(rates)
 
@@ -170,9 +171,9 @@ def _print_turns(
 
 
 def synthetic_images(folder: Path, per_class: int) -> str:
-    """Ten classes of noise, each with a tint that crops and flips leave as it is."""
+    """Eight classes of noise, each with a tint that crops and flips leave as it is."""
     random = np.random.default_rng(0)
-    for label, tint in enumerate(random.integers(80, size=(10, 3))):
+    for label, tint in enumerate(product((0, 80), repeat=3)):
         (folder / f"images/{label}").mkdir(parents=True)
         for index in range(per_class):
             pixels = (tint + random.integers(176, size=(32, 32, 3))).astype(np.uint8)
@@ -227,7 +228,7 @@ def gpu(options: argparse.Namespace) -> None:
     if options.cifar:
         words = _cifar(options, 100)
     else:
-        data = synthetic_images(options.scratch, 30 if options.small else 800)
+        data = synthetic_images(options.scratch, 30 if options.small else 1000)
         words = [data, *f"{TWO_HEADS} {STABLE_RATES} augment=crop_flip".split()]
     words += ["encoder=resnet32", "epochs=5", "trials=4", "device=cuda"]
     if options.small:

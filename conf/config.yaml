@@ -11,46 +11,46 @@ defaults:
   - launcher: null
   - experiment: null
 
-data: null
-out: null
-dry_run: false
-figures: true
+data: null # your own images, table or vectors; with dataset=, where that set already lies
+out: null # null: a folder under outputs/, which the same command finds again
+dry_run: false # only say what was read, and the time and disk needed
+figures: true # false: the report holds each figure's numbers, and no picture
 
 # Every arm's budget, and what decides.
-trials: 16
-seeds: 5
-seed: 0
+trials: 16 # settings tried for each arm; 0 runs them as given
+seeds: 5 # final runs of each arm's best setting
+seed: 0 # the first of those
 epochs: 30
 batch_size: 128
-metric: accuracy
-tolerance: null # the metric's own: 0.01 for rates and for NLL
+metric: accuracy # chooses the settings on validation, and gives the verdict on the test set
+tolerance: null # the difference too small to matter; null: 0.01 for rates and for NLL
 
-# `auto` suits the data and the head. A setting that is given a value is not tuned.
+# What is tuned. `auto` suits the data and the head. A setting that is given a value is not tuned.
 search:
   lr: auto
   weight_decay: auto
 optim:
-  lr: auto
-  weight_decay: auto
-  momentum: 0.9
-  schedule: cosine
-  warmup_epochs: 1
-  milestones: [0.8, 0.9]
-  gamma: 0.1
-  backbone_lr_factor: 0.1
-  bias_lr_factor: auto
-augment: auto
-sampling: instance
-checkpoint: last
-precision: auto
+  lr: auto # where it is not tuned, the middle of its range
+  weight_decay: auto # likewise
+  momentum: 0.9 # AdamW's first beta
+  schedule: cosine # or step, or constant
+  warmup_epochs: 1 # at most a quarter of the run
+  milestones: [0.8, 0.9] # the shares of the run at which `step` cuts the rate
+  gamma: 0.1 # what `step` multiplies the rate by
+  backbone_lr_factor: 0.1 # a fine-tuned backbone's rate, as a share of the head's
+  bias_lr_factor: auto # the rate of the head's bias, as a share of its weights'
+augment: auto # none, crop, crop_flip or resized_crop
+sampling: instance # or class_balanced
+checkpoint: last # the epoch that is tested; or best_accuracy, best_balanced_accuracy, best_nll
+precision: auto # of the encoder in training; heads and saved outputs are float32
 
 # How runs are executed. None of this is part of a run's identity.
-device: auto
-deterministic: false
-compile: false
-cuda_graphs: false
-workers: auto
-stream: auto
-stack_size: auto
-save_every: 20
-tensorboard: true
+device: auto # CUDA, then MPS, then the CPU
+deterministic: false # on a GPU, use only kernels that repeat to the bit
+compile: false # torch.compile
+cuda_graphs: false # replay each step as one CUDA graph
+workers: auto # processes that read streamed images
+stream: auto # read batches as needed, rather than keep the data on the device
+stack_size: auto # the most runs that train together
+save_every: 20 # seconds between checkpoints
+tensorboard: true # write an event file for each run

@@ -30,13 +30,13 @@ import torch
 from PIL import Image
 from torch import nn
 
-from headtohead.cli.composer import composer
-from headtohead.cli.invocation import Invocation
+from headtohead.config.composer import composer
+from headtohead.config.invocation import Invocation
 from headtohead.models.network import build_encoder
 from headtohead.spec.model import EncoderSpec
 from headtohead.store.studies import StudyFolder
-from headtohead.study.comparison import choose_winners, save_plan
 from headtohead.study.preparation import Prepared, prepare
+from headtohead.study.protocol import Comparison
 from headtohead.training.devices import numerics, suited_precision
 from headtohead.training.loop import Stack
 
@@ -56,7 +56,7 @@ def ours(words: tuple[str, ...]) -> Timing:
     """Every tuning run, validated after each epoch."""
     prepared, accuracies = study(words), []
     runs, runtime = prepared.plan.tuning_runs(), prepared.request.runtime
-    data = prepared.bench.inputs(runs[0].recipe).training
+    data = prepared.data.inputs(runs[0].recipe).training
     jobs = prepared.runner(StudyFolder(Path(tempfile.gettempdir(), "unused")), None).jobs(runs)
     start = time.perf_counter()
     with numerics(data.device, runtime.deterministic):
@@ -71,8 +71,8 @@ def ours(words: tuple[str, ...]) -> Timing:
 
 def stock(words: tuple[str, ...], workers: int, first_only: bool = False) -> Timing:
     prepared, accuracies = study(words), []
-    runs, dataset = prepared.plan.tuning_runs(), prepared.bench.dataset
-    inputs = prepared.bench.inputs(runs[0].recipe)
+    runs, dataset = prepared.plan.tuning_runs(), prepared.data.dataset
+    inputs = prepared.data.inputs(runs[0].recipe)
     scaling, sets = inputs.preprocessing, []
     for part in (dataset.train, dataset.val):
         if len(dataset.shape) == 1:
@@ -93,7 +93,7 @@ def stock(words: tuple[str, ...], workers: int, first_only: bool = False) -> Tim
             for parameter in head.parameters() if recipe.encoder.fixed else ():
                 nn.init.zeros_(parameter)  # as ours starts, so that the accuracies are comparable
         settings = (recipe.optim.lr, recipe.optim.weight_decay, recipe.epochs, recipe.batch_size)
-        model, device = nn.Sequential(encoder, head), prepared.bench.device
+        model, device = nn.Sequential(encoder, head), prepared.data.device
         accuracies.append(stock_loop.train(model, tuple(sets), *settings, workers, device))
     return time.perf_counter() - start, statistics.mean(accuracies)
 
@@ -241,7 +241,7 @@ def gpu(options: argparse.Namespace) -> None:
 def head_cost(options: argparse.Namespace) -> None:
     prepared = study((*_cifar(options, 20), "encoder=resnet20", "trials=1", "device=cpu"))
     runs, runtime = prepared.plan.tuning_runs(), prepared.request.runtime
-    data = prepared.bench.inputs(runs[0].recipe).training
+    data = prepared.data.inputs(runs[0].recipe).training
 
     def steps(stack: Stack) -> Iterator[float]:
         while True:
@@ -262,16 +262,17 @@ def head_cost(options: argparse.Namespace) -> None:
 
 def _tune_linear(features: Path, out: Path) -> Timing:
     """All of tuning, from the loaded file to the chosen trial, with each trial saved."""
-    words = "arms=linear,linear_adjusted epochs=20 batch_size=256 device=cpu"  # one set of trials
+    words = (
+        "arms=linear +arms.same.head.bias=true epochs=20 batch_size=256 device=cpu"  # same trials
+    )
     prepared = study((f"data={features}", *words.split()))
     start, folder = time.perf_counter(), StudyFolder(out)
-    round_ = save_plan(prepared, folder)
-    prepared.runner(folder, None).finish("Tuning", prepared.plan.tuning_runs())
-    round_.choices["linear_adjusted"] = None  # only the plain arm is chosen for
-    best = choose_winners(prepared.plan, round_, folder)["linear"]
-    seconds = time.perf_counter() - start
-    model = folder.run(round_.trials["linear"][best.winner].runs[0]).arrays("model")
-    test = prepared.bench.dataset.test
+    comparison = Comparison(prepared, folder, None)
+    comparison.tune()
+    seconds, (repeat,) = time.perf_counter() - start, comparison.round.repeats
+    winner = repeat.trials["linear"][repeat.choices["linear"].winner]
+    model = folder.run(winner.runs[0]).arrays("model")
+    test = prepared.data.dataset.test
     logits = test.inputs @ model["weights"].T + model["bias"]
     return seconds, float(np.mean(logits.argmax(1) == test.labels))
 
@@ -283,7 +284,7 @@ def _tune_logistic(features: Path) -> Timing:
 
     # It keeps its default of 100 iterations, and would warn of that at every large C.
     warnings.simplefilter("ignore", ConvergenceWarning)
-    data = study((f"data={features}",)).bench.dataset
+    data = study((f"data={features}",)).data.dataset
     start = time.perf_counter()
     fits = (delayed(LogisticRegression(C=c).fit) for c in np.logspace(-3, 3, 16))
     models = Parallel(n_jobs=-1)(fit(data.train.inputs, data.train.labels) for fit in fits)
@@ -314,8 +315,8 @@ def _pretrained_features(options: argparse.Namespace) -> Path:
         ("experiment=long_tail", *([f"data={options.cifar}"] if options.cifar else []))
     )
     cache, dataset = (
-        prepared.bench.inputs(prepared.plan.study.arms[0].recipe).cache,
-        prepared.bench.dataset,
+        prepared.data.inputs(prepared.plan.study.arms[0].recipe).cache,
+        prepared.data.dataset,
     )
     parts = {"train": dataset.train, "val": dataset.val, "test": dataset.test}
     np.savez(

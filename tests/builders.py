@@ -5,9 +5,9 @@ import json
 import numpy as np
 from PIL import Image
 
-from headtohead.cli.composer import composer
-from headtohead.cli.invocation import Invocation
 from headtohead.cli.main import main
+from headtohead.config.composer import composer
+from headtohead.config.invocation import Invocation
 from headtohead.study.preparation import prepare
 
 QUIET = ["figures=false", "tensorboard=false", "device=cpu"]

@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from headtohead.cli.composer import composer
-from headtohead.cli.invocation import Invocation
 from headtohead.cli.main import main
+from headtohead.config.composer import composer
+from headtohead.config.invocation import Invocation
 from tests.serving.builders import code_blocks, write_photos
 
 ROOT = Path(__file__).parents[1]
@@ -82,12 +82,13 @@ def test_the_python_examples_run(readers_folder, capsys):
     assert main(["compare", "out=outputs/a", *SMALL["compare"]]) == 0
     shutil.copytree("outputs/a", "outputs/my_study")
     printed = {
-        "heads.md": "",
         "config.md": "cosine_learned",
         "audit.md": "new is better",
         "reports.md": "linear",
         "results.md": "cosine_fixed",
     }
+    exec(code_blocks("heads.md", "python")[0], names := {})
+    assert names["logits"].allclose(16 * names["cosines"]) and names["norms"].shape == (4,)
     for page, expected in printed.items():
         capsys.readouterr()
         exec(code_blocks(page, "python")[0], {})

@@ -16,7 +16,7 @@ _HOMES = {
     "LearnedScale": "models.scales",
     "ScheduledScale": "models.scales",
     "AdaCosScale": "models.scales",
-    "compare": "cli.api",
+    "compare": "api",
     "audit": "auditing.api",
     "load": "serving.model",
     "Result": "study.result",

@@ -4,8 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from headtohead.analysis import results as analysis
 from headtohead.analysis.geometry import class_statistics
 from headtohead.analysis.records import ArmRecord, Evidence, ExtraInfo, Outputs, SeedRecord
+from headtohead.store.results import Arm, Contract, SearchRange, Trial, as_json
 
 ARMS = (
     *("linear", "cosine_fixed", "cosine_learned", "linear_no_bias"),
@@ -22,6 +24,15 @@ EXTRAS = (
     ExtraInfo("one_shot_runs", "episodes"),
 )
 EPOCHS = 20
+
+
+def analyse(evidence, kind="audit", title="toy"):
+    """What results.json would hold."""
+    return as_json(analysis.analyse(evidence, kind, title))
+
+
+def judge(evidence):
+    return as_json(analysis.judge(evidence))
 
 
 def make_evidence(
@@ -209,35 +220,21 @@ def _info(arm, linear, dimension):
     ]
     scores = [0.95 - 0.04 * (np.log10(each["lr"]) + 1 + 0.1 * arm) ** 2 for each in settings]
     best = int(np.argmax(scores))
-    return {
-        "trials": len(settings),
-        "chosen": settings[best],
-        "description": "A linear head" if linear else "A cosine head",
-        "note": None,
-        "differences": {} if linear else {"head.normalise_features": True, "head.bias": False},
-        "contract": {
-            "formula": "w·h + b" if linear else "s · (w / max(‖w‖, eps)) · (h / max(‖h‖, eps))",
-            "eps": 1e-8,
-            "axis": -1,
-            "dimension": dimension,
-            "dtype": "float32",
-        },
-        "scale_policy": None if linear else "fixed",
-        "scale": None if linear else 12.0,
-        "search": {
-            name: {"low": low, "high": high, "log": True} for name, (low, high) in ranges.items()
-        },
-        "tuning": [
-            {
-                "settings": each,
-                "score": score,
-                "nll": 1.1 - score,
-                "diverged": False,
-                "chosen": i == best,
-            }
+    formula = "w·h + b" if linear else "s · (w / max(‖w‖, eps)) · (h / max(‖h‖, eps))"
+    return Arm(
+        trials=len(settings),
+        chosen=settings[best],
+        description="A linear head" if linear else "A cosine head",
+        differences={} if linear else {"head.normalise_features": True, "head.bias": False},
+        contract=Contract(formula, 1e-8, -1, dimension, "float32"),
+        scale_policy=None if linear else "fixed",
+        scale=None if linear else 12.0,
+        search={name: SearchRange(low, high, True) for name, (low, high) in ranges.items()},
+        tuning=[
+            Trial(each, score, 1.1 - score, False, i == best)
             for i, (each, score) in enumerate(zip(settings, scores, strict=True))
         ],
-    }
+    )
 
 
 def _unit(vectors):

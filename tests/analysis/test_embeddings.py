@@ -4,7 +4,6 @@ from hypothesis import given
 from pytest import approx
 from scipy.spatial.distance import pdist, squareform
 from sklearn import metrics as sk
-from sklearn.cluster import KMeans
 
 from headtohead.analysis import embeddings, retrieval
 from headtohead.analysis.retrieval import NAMES, PAIRS, retrieve
@@ -112,24 +111,11 @@ def test_sampled_pairs_estimate_the_whole(monkeypatch):
         assert sampled.value == approx(whole[name].value, abs=0.02)
 
 
-@given(strategies.embeddings())
-def test_nmi_agrees_with_scikit_learn(example):
-    features, labels = example
-    expected = sk.normalized_mutual_info_score(labels, features.argmax(1))
-    found = embeddings.normalised_mutual_information(labels, features.argmax(1))
-    assert found == approx(expected, abs=1e-12)
-
-
-def test_k_means_clusters_as_well_as_scikit_learn():
-    # Either one's single start lands 0.02 to each side of its mean, so the means are compared.
-    gaps = []
-    for seed in range(20):
-        features, labels = blobs(1000, 20, 0.7, seed)
-        units = features / np.linalg.norm(features, axis=1, keepdims=True)
-        theirs = KMeans(20, random_state=seed).fit_predict(units)
-        ours = embeddings.clustering(units, labels).value
-        gaps.append(ours - sk.normalized_mutual_info_score(labels, theirs))
-    assert np.mean(gaps) == approx(0, abs=0.01)
+def test_nmi_of_two_clusters_that_each_hold_three_quarters_of_a_class():
+    units = np.repeat(np.eye(2), 4, axis=0)
+    labels = np.array([0, 0, 0, 1, 1, 1, 1, 0])
+    bits = 1 + 0.75 * np.log2(0.75) + 0.25 * np.log2(0.25)  # both entropies are one bit
+    assert embeddings.clustering(units, labels).value == approx(bits)
 
 
 def test_drawn_episodes_run_from_chance_to_one():

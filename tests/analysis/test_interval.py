@@ -75,20 +75,20 @@ def test_swapping_the_arms_mirrors_the_interval(name, seeds, draw):
 
 
 @pytest.mark.parametrize(
-    ("regime", "name", "studies", "plain_at_most"),
+    ("regime", "name", "studies", "plain_within"),
     [
-        ("Seeds dominate", "accuracy", 2500, 1),
-        ("Examples dominate", "accuracy", 600, 0.8),
-        ("Rare classes", "balanced_accuracy", 300, 0.8),
-        ("20 groups", "accuracy", 600, 0.8),
-        ("99% right", "brier_scaled", 300, 0.8),
-        ("Small test set", "map_at_r", 200, 0.9),
+        ("Seeds dominate", "accuracy", 2500, (0.93, 0.97)),
+        ("Examples dominate", "accuracy", 600, (0, 0.8)),
+        ("Rare classes", "balanced_accuracy", 300, (0, 0.8)),
+        ("20 groups", "accuracy", 600, (0, 0.8)),
+        ("99% right", "brier_scaled", 300, (0, 0.8)),
+        ("Small test set", "map_at_r", 200, (0, 0.9)),
     ],
 )
-def test_the_interval_covers_a_known_difference(regime, name, studies, plain_at_most):
+def test_the_interval_covers_a_known_difference(regime, name, studies, plain_within):
     ours, plain = coverage.coverage(REGIMES[regime], [name], studies)[name]
     assert ours >= 0.93
-    assert plain <= plain_at_most
+    assert plain_within[0] <= plain <= plain_within[1]  # over seeds alone
 
 
 def test_the_smallest_visible_difference_follows_the_test_set():

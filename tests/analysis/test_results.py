@@ -17,10 +17,9 @@ from sklearn.metrics import roc_auc_score
 from headtohead.analysis import runs
 from headtohead.analysis.metrics import DECIDING, METRICS, deciding_metric
 from headtohead.analysis.records import ArmRecord, Evidence, ExtraInfo, Outputs, SeedRecord
-from headtohead.analysis.results import analyse, judge
 from headtohead.analysis.verdict import verdict_of
 from headtohead.errors import InputError
-from tests.analysis.builders import evidence_of, make_evidence
+from tests.analysis.builders import analyse, evidence_of, judge, make_evidence
 
 ROOT = Path(__file__).parents[2]
 LABELS = np.arange(1000) % 2
@@ -329,7 +328,7 @@ def test_each_record_is_loaded_once_and_let_go():
 def test_analysis_imports_no_heavy_library():
     code = (
         "import sys; from tests.analysis.builders import make_evidence\n"
-        "from headtohead.analysis.results import analyse; analyse(make_evidence(seeds=1))\n"
+        "from tests.analysis.builders import analyse; analyse(make_evidence(seeds=1))\n"
         "print([m for m in ('torch', 'sklearn', 'scipy.stats', 'pandas') if m in sys.modules])"
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=ROOT)

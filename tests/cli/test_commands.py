@@ -11,8 +11,11 @@ import torch
 from hydra import compose, initialize_config_dir
 
 from headtohead import InputError, compare
-from headtohead.cli.composer import shipped_configs
 from headtohead.cli.main import main
+from headtohead.config import composer as composing
+from headtohead.config.composer import shipped_configs
+from headtohead.config.invocation import Invocation
+from headtohead.config.overrides import read_values
 from tests.builders import QUIET, blobs, compared, final_runs, image_folder, prepared
 
 TINY = ["trials=1", "seeds=2", "epochs=1"]
@@ -256,3 +259,17 @@ def test_report_needs_no_data_no_weights_and_no_torch(tmp_path):
     )
     subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
     assert (moved / "results.json").read_bytes() == before
+
+
+def test_a_sweep_of_values_is_composed_once_and_python_values_stay_values(monkeypatch):
+    calls = []
+    monkeypatch.setattr(composing, "compose", lambda *a, **k: calls.append(a) or compose(*a, **k))
+    with composing.composer() as hydra:
+        keys = read_values(
+            {"dataset": {"held_out": ["${x}", "a, b"]}, "tolerance": np.float64(0.5)}
+        )
+        points = Invocation("compare", ["encoder.dim=2,3,4", *keys], True, hydra).points()
+    assert len(calls) == 1
+    assert [point.request.study.arms[0].recipe.encoder.dim for point in points] == [2, 3, 4]
+    assert points[0].request.dataset.held_out == ("${x}", "a, b")
+    assert points[0].request.study.tolerance == 0.5

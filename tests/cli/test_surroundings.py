@@ -76,7 +76,7 @@ def test_the_disk_needed_is_stated_and_too_little_is_refused(
         stated = float(capsys.readouterr().err.split("Disk: about ")[1].split(" MB")[0])
         assert main(words) == 2
         assert "has 5 MB free" in capsys.readouterr().err and not out.exists()
-    monkeypatch.setattr("headtohead.study.comparison.study_results", lambda *_: sys.exit())
+    monkeypatch.setattr("headtohead.study.protocol.results_of", lambda *_: sys.exit())
     with pytest.raises(SystemExit):  # once the runs are saved: their analysis is slow, and small
         main(words)
     saved = [path for name in ("runs", "shared") for path in (out / name).rglob("*.*")]
@@ -87,7 +87,12 @@ def test_tiny_data_is_described_in_words_that_read_rightly(tmp_path, capsys):
     np.savez(tmp_path / "v.npz", features=np.arange(6.0)[:, None], labels=np.arange(6) % 2)
     assert main(["compare", f"data={tmp_path / 'v.npz'}", "dry_run=true", *SMALL]) == 0
     summary = capsys.readouterr().err
-    for words in ("vectors of 1 value\n", "of 1 dimension ", "roughly 100 points", " 1 a class"):
+    for words in (
+        "vectors of 1 dimension\n",
+        "of 1 dimension from",
+        "roughly 100 points",
+        " 1 a class",
+    ):
         assert words in summary
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from headtohead.analysis.estimate import UNDEFINED
 from headtohead.training.bundle import Bundle
 from tests.builders import blobs, image_folder
 from tests.gpu.builders import waits_forbidden
@@ -25,8 +26,9 @@ def no_step_waits(request, monkeypatch):
 
 @pytest.fixture(autouse=True)
 def no_scipy(monkeypatch):
-    """An offline node may lack SciPy, and no test here looks at an interval."""
+    """An offline node may lack SciPy and scikit-learn. No test here needs intervals or k-means."""
     monkeypatch.setattr("headtohead.analysis.interval.t_quantile", lambda *_: 2.0)
+    monkeypatch.setattr("headtohead.analysis.embeddings.clustering", lambda *_: UNDEFINED)
 
 
 @pytest.fixture(scope="session")

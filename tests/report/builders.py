@@ -3,9 +3,12 @@
 import copy
 import csv
 import functools
+from dataclasses import fields, replace
 
-from headtohead.analysis.results import analyse
-from headtohead.store.files import strict
+from headtohead.analysis import results as analysis
+from headtohead.report import write
+from headtohead.report.view import View
+from headtohead.store.results import Decision, Failure, Planned, Protocol, as_json, from_json
 from tests.analysis.builders import make_evidence
 
 AWKWARD = (
@@ -43,21 +46,36 @@ def study(*args, **keywords):
 
 @functools.cache
 def _study(*args, **keywords):
-    results = strict(analyse(make_evidence(*args, **keywords)))
-    results["data"] |= {"name": "toy", "fingerprint": "0123456789abcdef", "notes": []}
-    protocol = {
-        "command": "headtohead compare dataset=toy 'out=x (1)'",
-        "trials": 16,
-        "seeds": next(iter(results["arms"].values()))["seeds"],
-        "epochs": 20,
-        "steps": 180,
-        "shared": SHARED,
-        "versions": {"torch": "2.11.0"},
-        "devices": ["cpu"],
-        "seconds": 12.5,
-    }
-    added = {"kind": "study", "title": "toy, mlp", "version": "0.1.0", "protocol": protocol}
-    return results | added | {"exploratory": False, "planned": None, "failures": []}
+    results = analysis.analyse(make_evidence(*args, **keywords), "study", "toy, mlp")
+    results.data = replace(results.data, name="toy", fingerprint="0123456789abcdef")
+    results.protocol = Protocol(
+        command="headtohead compare dataset=toy 'out=x (1)'",
+        trials=16,
+        seeds=results.arms[results.baseline].seeds,
+        epochs=20,
+        steps=180,
+        shared=SHARED,
+        versions={"torch": "2.11.0"},
+        devices=["cpu"],
+        seconds=12.5,
+    )
+    return as_json(results)
+
+
+def view_of(values):
+    return View(from_json(values))
+
+
+def write_report(values, *arguments, **options):
+    return write.write_report(from_json(values), *arguments, **options)
+
+
+def _as_planned(values, trials):
+    results = from_json(values)
+    decision = {field.name: getattr(results, field.name) for field in fields(Decision)}
+    seeds = len(results.protocol.seeds)
+    planned = Planned(**decision, arms=list(results.arms), seeds=seeds, trials=trials)
+    return {"exploratory": True, "planned": as_json(planned)}
 
 
 def everything():
@@ -69,11 +87,9 @@ def everything():
         del results["arms"][name]["search"]["scale"]
     results["arms"]["cosface"]["note"] = "a different objective"
     results["warnings"].append("Class <b>x</b> has few examples.")
-    failure = {"run": "ab12", "label": "cosface, seed 9", "error": "ValueError: <script>"}
-    results["failures"] = [failure | {"traceback": 'Traceback:\n  File "<string>", line 1'}]
-    kept = {key: results[key] for key in ("comparisons", "verdict", "recommendation")}
-    plan = {"arms": list(arms), "seeds": 3, "trials": 8}
-    return results | {"exploratory": True, "planned": plan | kept}
+    traceback = 'Traceback:\n  File "<string>", line 1'
+    failure = Failure("ab12", "cosface, seed 9", "ValueError: <script>", traceback)
+    return results | {"failures": [as_json(failure)]} | _as_planned(results, trials=8)
 
 
 def read_csv(path):
@@ -83,10 +99,7 @@ def read_csv(path):
 
 def changed_after_test():
     """Two arms with two seeds were planned; a third arm and more seeds came later."""
-    planned, results = study(arms=2, seeds=2), study()
-    kept = {key: planned[key] for key in ("comparisons", "verdict", "recommendation")}
-    plan = {"arms": list(planned["arms"]), "seeds": 2, "trials": 16}
-    return results | {"exploratory": True, "planned": plan | kept}
+    return study() | _as_planned(study(arms=2, seeds=2), trials=16)
 
 
 def scale_study():

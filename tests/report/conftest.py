@@ -1,7 +1,6 @@
 import pytest
 
-from headtohead.report.write import write_report
-from tests.report.builders import everything
+from tests.report.builders import everything, write_report
 
 
 @pytest.fixture(scope="session")

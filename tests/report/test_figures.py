@@ -13,22 +13,21 @@ from headtohead.report.charts import CHARTS, build_charts
 from headtohead.report.charts.model import CSV_HEADER, rows
 from headtohead.report.drawing.figure import WIDTHS, Pen, draw, saved
 from headtohead.report.drawing.lettering import Lettering
-from headtohead.report.findings import Findings
-from tests.report.builders import AWKWARD, everything, read_csv, scale_study, study
+from tests.report.builders import AWKWARD, everything, read_csv, scale_study, study, view_of
 
 LONG_ARMS = ("linear", *(f"cosine_with_a_learned_scale_and_margin_{n}" for n in range(11)))
 LONG_CLASSES = tuple(f"Alphabet_of_the_Magi/character{n:02}" for n in range(20))
 
 
 def drawn(results, name, width="wide"):
-    findings = Findings(results)
+    findings = view_of(results)
     stand_ins = {label: f"#{index}" for index, label in enumerate(findings.classes)}
     pen = Pen(style.looks(list(findings.arms)), Lettering(stand_ins))
     return draw(CHARTS[name](findings), width, pen)
 
 
 def numbers(results, name):
-    chart = CHARTS[name](Findings(results))
+    chart = CHARTS[name](view_of(results))
     return [dict(zip(CSV_HEADER, row, strict=True)) for row in rows(chart)]
 
 
@@ -163,7 +162,7 @@ def test_classes_run_from_frequent_to_rare():
 
 
 def test_the_scale_figure_needs_three_untuned_fixed_scales():
-    assert "scale" not in build_charts(Findings(study(100, 8, 2, long_tail=True)))
+    assert "scale" not in build_charts(view_of(study(100, 8, 2, long_tail=True)))
     results = scale_study()
     found = [row for row in numbers(results, "scale") if row["y_axis"] == "Accuracy"]
     assert [row["x"] for row in found if row["series"] == "fixed scale"] == [1, 2, 4, 8, 16, 32, 64]

@@ -6,11 +6,10 @@ import pytest
 from pypdf import PdfReader
 
 from headtohead.report import escaping
-from headtohead.report.findings import Findings
 from headtohead.report.methods import methods
 from headtohead.report.tables import build_tables, formats
 from headtohead.report.tables.model import Table, names
-from tests.report.builders import AWKWARD, everything, study
+from tests.report.builders import AWKWARD, everything, study, view_of
 
 pytestmark = pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
 
@@ -43,7 +42,7 @@ def compiled(folder, parts, fonts=MODERN_FONTS):
 def test_a_two_column_paper_holds_every_table_and_figure(full_report, tmp_path):
     for name in ("tables", "figures"):
         shutil.copytree(full_report / name, tmp_path / name)
-    paragraph = escaping.latex(methods(Findings(everything())))
+    paragraph = escaping.latex(methods(view_of(everything())))
     parts = [rf"{{\sloppy {paragraph}\par}}"]
     parts += [rf"\input{{tables/{path.name}}}" for path in sorted(tmp_path.glob("tables/*.tex"))]
     for path in sorted(tmp_path.glob("figures/*.pdf")):
@@ -81,7 +80,7 @@ def test_any_character_compiles_with_the_default_fonts(tmp_path):
 )
 def test_long_and_wide_tables_are_split_to_fit_the_page(tmp_path, build, only):
     results = build()
-    tables = build_tables(Findings(results))
+    tables = build_tables(view_of(results))
     parts = [
         formats.as_latex(table, name) for name, table in tables.items() if only in (None, name)
     ]

@@ -9,8 +9,7 @@ from pypdf import PdfReader
 
 from headtohead import InputError, Result
 from headtohead.report.frames import FRAMES
-from headtohead.report.write import write_report
-from tests.report.builders import AWKWARD, changed_after_test, everything, study
+from tests.report.builders import AWKWARD, changed_after_test, everything, study, write_report
 
 SCRIPTS = Path(__file__).parents[2] / "scripts"
 

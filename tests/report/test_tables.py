@@ -1,16 +1,14 @@
 import numpy as np
 import pytest
 
-from headtohead.analysis.results import analyse
-from headtohead.report.findings import Findings
 from headtohead.report.methods import methods
 from headtohead.report.tables import build_tables, formats
-from tests.analysis.builders import evidence_of
-from tests.report.builders import changed_after_test, study
+from tests.analysis.builders import analyse, evidence_of
+from tests.report.builders import changed_after_test, study, view_of
 
 
 def tables_of(results):
-    return build_tables(Findings(results))
+    return build_tables(view_of(results))
 
 
 def bold_arms(table):
@@ -101,7 +99,7 @@ def test_an_arm_named_like_a_column_overwrites_nothing():
 
 
 def test_methods_say_what_ran():
-    text = methods(Findings(study()))
+    text = methods(view_of(study()))
     for fact in ("10 classes", "360 test", "20 epochs", "SGD", "16 tuning trials", "5 seeds"):
         assert fact in text
     assert "Bonferroni correction for 2 comparisons" in text
@@ -112,10 +110,10 @@ def test_methods_give_a_fixed_recipe_in_full():
     recipe = {"schedule": "step", "milestones": [0.8, 0.9], "gamma": 0.01, "lr": 0.1}
     results["protocol"]["shared"] |= {f"optim.{key}": value for key, value in recipe.items()}
     results["protocol"]["shared"]["optim.weight_decay"] = 2e-4
-    assert "learning rate 0.1" not in methods(Findings(results))  # a search overrides it
+    assert "learning rate 0.1" not in methods(view_of(results))  # a search overrides it
     for arm in results["arms"].values():
         arm |= {"trials": 0, "chosen": {"lr": 0.1, "weight_decay": 2e-4}}
-    text = methods(Findings(results))
+    text = methods(view_of(results))
     assert "learning rate 0.1, weight decay 0.0002" in text
     assert "schedule (times 0.01 at 80% and 90% of the run)" in text
 
@@ -124,7 +122,7 @@ def test_methods_name_an_arms_own_training():
     results = study()
     results["arms"]["cosine_learned"]["differences"]["sampling"] = "class_balanced"
     results["protocol"]["shared"]["checkpoint"] = "best_nll"
-    text = methods(Findings(results))
+    text = methods(view_of(results))
     assert "best validation NLL was tested" in text
     assert (
         "cosine_learned used sampling=class_balanced." in text and "cosine_fixed used" not in text
@@ -135,8 +133,8 @@ def test_methods_claim_nothing_that_did_not_happen():
     results = study(arms=2, seeds=1)
     for arm in results["arms"].values():
         arm["trials"] = 0
-    text = methods(Findings(results))
+    text = methods(view_of(results))
     assert "No setting was tuned" in text and "over test examples only" in text
     assert "Bonferroni" not in text and "smoothing" not in text
     results["arms"]["linear"]["trials"] = 4
-    assert "differed (4 for linear and 0 for cosine_fixed)" in methods(Findings(results))
+    assert "differed (4 for linear and 0 for cosine_fixed)" in methods(view_of(results))

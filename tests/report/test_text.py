@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from headtohead.analysis.metrics import METRICS
 from headtohead.report import digits, escaping
-from headtohead.report.findings import Metric
 
-RATE = Metric("accuracy", "Accuracy", "rate")
-NATS = Metric("nll", "NLL", "nats")
+RATE = METRICS["accuracy"]
+NATS = METRICS["nll"]
 
 
 @pytest.mark.parametrize(

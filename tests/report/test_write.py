@@ -7,24 +7,40 @@ import numpy as np
 import pytest
 from rich.console import Console
 
-from headtohead.analysis.results import analyse
-from headtohead.report.findings import Metric
+from headtohead.analysis.metrics import METRICS
 from headtohead.report.overview import Overview
 from headtohead.report.tables import TABLES
 from headtohead.report.tables.model import stat_cells
 from headtohead.report.terminal import print_overview, print_summary
-from headtohead.report.write import report_names, write_overview, write_report
-from tests.analysis.builders import evidence_of
-from tests.report.builders import AWKWARD, changed_after_test, everything, read_csv, study, swept
+from headtohead.report.write import report_names, write_overview
+from headtohead.store.results import Stat, from_json
+from tests.analysis.builders import analyse, evidence_of
+from tests.report.builders import (
+    AWKWARD,
+    changed_after_test,
+    everything,
+    read_csv,
+    study,
+    swept,
+    write_report,
+)
 
 
 def contents(folder):
     return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
 
 
+def typed(studies):
+    return {name: from_json(values) for name, values in studies.items()}
+
+
 def printed(show, results, page, width=80):
     text = io.StringIO()
-    show(results, page, Console(file=text, width=width))
+    show(
+        typed(results) if show is print_overview else from_json(results),
+        page,
+        Console(file=text, width=width),
+    )
     return text.getvalue()
 
 
@@ -92,7 +108,9 @@ def test_the_report_needs_neither_torch_nor_pyplot(tmp_path):
     (tmp_path / "in.json").write_text(json.dumps(swept("encoder.dim", (2, 8))))
     code = (
         "import json, pathlib, sys; from headtohead.report.write import write_overview;"
-        "write_overview(json.load(open('in.json')), pathlib.Path('out'));"
+        "from headtohead.store.results import from_json;"
+        "studies = {k: from_json(v) for k, v in json.load(open('in.json')).items()};"
+        "write_overview(studies, pathlib.Path('out'));"
         "print({'torch', 'pandas', 'matplotlib.pyplot'} & set(sys.modules))"
     )
     done = subprocess.run(
@@ -129,7 +147,7 @@ def test_the_summary_says_how_arms_were_unmatched(tmp_path):
 
 def test_a_sweep_of_one_number_is_plotted_in_its_order(tmp_path):
     studies = swept("encoder.dim", (32, 2, 8))
-    page = write_overview(studies, tmp_path, figures=False)
+    page = write_overview(typed(studies), tmp_path, figures=False)
     points = read_csv(tmp_path / "figures" / "sweep.csv")
     line = [(p["x"], float(p["y"])) for p in points if p["series"] == "difference"][:3]
     assert line == [
@@ -142,19 +160,24 @@ def test_a_sweep_of_one_number_is_plotted_in_its_order(tmp_path):
 def test_no_line_is_drawn_where_more_than_one_number_changed():
     studies = swept("encoder.dim", (2, 8))
     studies["encoder.dim=8"]["protocol"]["shared"]["batch_size"] = 64
-    assert list(Overview(studies).charts()) == ["difference"]
+    assert list(Overview(typed(studies)).charts()) == ["difference"]
     studies = swept("encoder.dim", (2, 8))
     studies["encoder.dim=8"]["data"]["name"] = "other"
-    assert list(Overview(studies).charts()) == ["difference"]
-    assert list(Overview(swept("encoder.kind", ("mlp", "convnet"))).charts()) == ["difference"]
-    assert list(Overview(swept("encoder.frozen", (False, True))).charts()) == ["difference"]
+    assert list(Overview(typed(studies)).charts()) == ["difference"]
+    assert list(Overview(typed(swept("encoder.kind", ("mlp", "convnet")))).charts()) == [
+        "difference"
+    ]
+    assert list(Overview(typed(swept("encoder.frozen", (False, True)))).charts()) == ["difference"]
 
 
 def test_an_overview_keeps_metrics_apart_and_reports_what_was_planned(tmp_path):
     studies = {"a": changed_after_test(), "b": study(arms=2, seeds=2, metric="nll")}
-    overview = Overview(studies | {"c": bare_logits()})
+    overview = Overview(typed(studies | {"c": bare_logits()}))
     assert [panel.x.factor for panel in overview.charts()["difference"].panels] == [100, 1]
-    assert overview.comparisons[0] == {"study": "a", **studies["a"]["planned"]["comparisons"][0]}
+    assert overview.results()["comparisons"][0] == {
+        "study": "a",
+        **studies["a"]["planned"]["comparisons"][0],
+    }
     assert "only the planned result" in overview.cautions[0]
     assert len(overview.table().rows) == 5
 
@@ -164,6 +187,6 @@ def test_the_list_of_names_holds_all_that_a_report_writes(full_report):
 
 
 def test_a_small_spread_keeps_its_digits_beside_large_ones():
-    stats = [{"mean": m, "std": s} for m, s in ((0.76, 0.15), (412.0, 61.0), (380.0, 75.0))]
-    cells = stat_cells(Metric("nc1", "NC1"), stats)
+    stats = [Stat(m, s) for m, s in ((0.76, 0.15), (412.0, 61.0), (380.0, 75.0))]
+    cells = stat_cells(METRICS["nc1"], stats)
     assert [cell.text for cell in cells] == ["0.76 ± 0.15", "412 ± 61", "380 ± 75"]

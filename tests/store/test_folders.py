@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from headtohead.cli.main import main
 from headtohead.errors import InputError, StorageError
 from headtohead.store import files
+from headtohead.store.manifest import StudyManifest
 from headtohead.store.runs import RunFolder, StackFolder, begun_stacks, lock_at
 from headtohead.store.studies import StudyFolder
 from tests.builders import blobs
@@ -37,7 +38,7 @@ def test_a_moved_folder_with_moved_data_is_reused_whole(study, finished, capsys)
 
 def test_trials_keep_no_weights_and_no_checkpoint_is_left(finished):
     kept = {
-        (run.record()["spec"]["role"], run.weights.exists(), (run.path / "test.npz").exists())
+        (run.record().spec.role, run.weights.exists(), (run.path / "test.npz").exists())
         for run in (RunFolder(finished, key) for key in stamps(finished))
     }
     assert kept == {("trial", False, False), ("final", True, True)}
@@ -75,7 +76,7 @@ def scratch_run(tmp_path_factory, finished):
 @given(st.sampled_from(["run.json", "val.npz", "shared"]), st.floats(0, 1), st.integers(0, 7))
 def test_no_flipped_bit_changes_what_is_believed(scratch_run, name, place, bit):
     run = scratch_run
-    shared = run.root / "shared" / f"{run.record()['shared']['test']}.npz"
+    shared = run.root / "shared" / f"{run.record().shared['test']}.npz"
     path = shared if name == "shared" else run.path / name
 
     def content():
@@ -124,10 +125,10 @@ def test_a_damaged_list_of_members_is_ignored(tmp_path, text):
 @pytest.mark.parametrize("which", ["study", "run"])
 def test_a_newer_format_is_refused_by_name(study, capsys, which):
     path = study.out / "study.json" if which == "study" else a_final_run(study.out).record_file
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 2}))
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 99}))
     assert study.compare() == 2
-    assert f"{path} has format 2" in capsys.readouterr().err
-    assert json.loads(path.read_text())["format"] == 2
+    assert f"{path} has format 99" in capsys.readouterr().err
+    assert json.loads(path.read_text())["format"] == 99
 
 
 @pytest.mark.parametrize(
@@ -210,4 +211,4 @@ def test_a_folder_of_another_kind_is_refused(study, capsys):
     assert study.sweep("seed=0,1") == 2
     assert "already holds a study" in capsys.readouterr().err
     with pytest.raises(InputError, match="is a file"):
-        StudyFolder(study.data / "inside").check_usable("study")
+        StudyFolder(study.data / "inside").open(StudyManifest)

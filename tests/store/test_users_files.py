@@ -16,12 +16,12 @@ from hypothesis import strategies as st
 from headtohead import InputError, Result
 from headtohead.cli.main import main
 from headtohead.report.recognition import EarlierReport
-from headtohead.report.write import report_names, write_report
+from headtohead.report.write import report_names
 from headtohead.store import files
 from headtohead.store.reports import LEDGER, ReportFolder
 from headtohead.store.runs import RunFolder
 from tests.builders import QUIET, image_folder
-from tests.report.builders import AWKWARD
+from tests.report.builders import AWKWARD, write_report
 from tests.report.builders import study as made_up_study
 from tests.sweeps.builders import SMALL, Lab, results, stamps
 

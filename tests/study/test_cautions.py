@@ -1,13 +1,15 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from sklearn.datasets import load_digits
 
-from headtohead.study.cautions import arm_warnings, few_trials, unstable_winner
+from headtohead.study.arm_warnings import arm_warnings, few_trials, unstable_winner
 from tests.builders import compared, prepared
 
 
 def run(accuracy, diverged_at=None):
-    return {"curves": {"val_accuracy": [0.1, accuracy]}, "diverged_at": diverged_at}
+    return SimpleNamespace(curves={"val_accuracy": [0.1, accuracy]}, diverged_at=diverged_at)
 
 
 @pytest.mark.parametrize(
@@ -21,7 +23,7 @@ def run(accuracy, diverged_at=None):
 )
 def test_a_winner_that_fails_on_fresh_seeds_is_named(finals, examples, warned):
     found = list(unstable_winner("mine", run(0.96), finals, examples))
-    assert ["96.0% in tuning, but 86.0%" in text for text in found] == [True] * warned
+    assert ["96.0% in tuning, but 86.0%" in str(each) for each in found] == [True] * warned
 
 
 JUMP_THEN_FLAT = np.interp(range(1, 201), [160, 161, 176], [0.32, 0.36, 0.39])
@@ -41,14 +43,16 @@ RISING = np.linspace(0.1, 0.5, 200)
 )
 def test_the_jump_after_a_rate_cut_is_not_still_improving(settings, accuracy, rise):
     arm = prepared(*settings.split(), "epochs=200").plan.study.arms[0]
-    record = {"curves": {"val_accuracy": accuracy}, "diverged_at": None, "scale": None}
+    record = SimpleNamespace(
+        curves={"val_accuracy": accuracy}, diverged_at=None, scale=None, steps=200, skipped_steps=0
+    )
     found = list(arm_warnings(arm, {}, [record], classes=10))
     assert len(found) == bool(rise)
-    assert all(rise in text for text in found)
+    assert all(rise in str(each) for each in found)
 
 
 def test_few_trials_matter_only_where_an_arm_won():
-    assert "only 3 tuning trials" in next(few_trials(3, ["equivalent", "worse"]))
+    assert "only 3 tuning trials" in str(next(few_trials(3, ["equivalent", "worse"])))
     assert not [*few_trials(3, ["inconclusive", None]), *few_trials(8, ["better"])]
 
 

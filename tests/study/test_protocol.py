@@ -8,12 +8,12 @@ from sklearn.neural_network import MLPClassifier
 
 from headtohead import compare
 from headtohead.analysis.records import ArmRecord, Evidence
-from headtohead.analysis.results import judge
 from headtohead.cli.main import main
 from headtohead.data.load import load_dataset
 from headtohead.store.runs import run_id
 from headtohead.store.studies import StudyFolder
 from headtohead.study.reader import RunReader
+from tests.analysis.builders import judge
 from tests.builders import blobs, compared, prepared
 
 SMALL = ("trials=4", "seeds=2", "epochs=4", "batch_size=40")
@@ -79,7 +79,7 @@ def test_trials_and_steps_are_equal_and_final_seeds_are_fresh(tmp_path):
 
 def test_arms_get_the_same_sobol_points():
     plan = prepared("arms=linear,cosface", "trials=7", "search.lr={low:1,high:256}").plan
-    linear, cosface = ([trial.settings for trial in trials] for trials in plan.trials.values())
+    linear, cosface = map(plan.search_points, plan.slots)
     assert all(few.items() <= more.items() for few, more in zip(linear, cosface, strict=True))
     points = qmc.Sobol(4, scramble=False).random(8)[1:]
     assert [settings["lr"] for settings in linear] == pytest.approx(256 ** points[:, 0])
@@ -91,7 +91,7 @@ def test_identical_arms_trained_separately_differ_by_exactly_zero(tmp_path):
     for name, others in (("one", "linear"), ("two", "cosface,arcface")):
         results = compared(tmp_path / name, f"arms=cosine_learned,{others}", *SMALL)
         folder = StudyFolder(tmp_path / name)
-        reader = RunReader(folder, folder.read()["data"])
+        reader = RunReader(folder, folder.read().splits[0])
         runs = results["arms"]["cosine_learned"]["runs"]
         arms.append(ArmRecord(name, [reader.whole(run) for run in runs]))
     (comparison,) = judge(Evidence(arms, results["data"]["classes"], "nll"))["comparisons"]

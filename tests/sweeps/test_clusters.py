@@ -115,7 +115,7 @@ def test_slurm_gives_the_same_results_through_a_requeue_and_a_dead_command(slurm
 
 
 def test_slurms_completed_is_no_proof_and_stops_no_other_job(slurm, lab, monkeypatch):
-    monkeypatch.setattr("headtohead.cli.launching.slurm._SECONDS_OF_GRACE", 2)
+    monkeypatch.setattr("headtohead.launch.slurm._SECONDS_OF_GRACE", 2)
     lab.tell("a", "vanish")
     assert lab.sweep("head=a,b", "hydra/launcher=submitit_slurm") == 1
     assert len(stamps(lab.out)) == 1

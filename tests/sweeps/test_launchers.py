@@ -11,11 +11,11 @@ import psutil
 import pytest
 import torch
 
-from headtohead.cli.composer import composer
-from headtohead.cli.invocation import Invocation
-from headtohead.cli.launchers import launcher_for
-from headtohead.cli.launching import channel, settings, worker
-from headtohead.cli.launching.channel import Meter
+from headtohead.config.composer import composer
+from headtohead.config.invocation import Invocation
+from headtohead.launch import channel, settings, worker
+from headtohead.launch.channel import Meter
+from headtohead.launch.launchers import launcher_for
 from headtohead.store.launches import ProgressBoard
 from headtohead.store.runs import lock_at
 from tests.sweeps.builders import assert_same_runs, results, stamps, until
@@ -43,7 +43,7 @@ def test_joblib_gives_the_results_of_a_plain_loop(lab):
 
 
 def test_a_job_that_kills_its_worker_stops_no_other(lab, monkeypatch):
-    monkeypatch.setattr("headtohead.cli.launching.local._LOSSES_IN_COMPANY", 1)  # fewer starts
+    monkeypatch.setattr("headtohead.launch.local._LOSSES_IN_COMPANY", 1)  # fewer starts
     lab.tell("a", "die")
     lab.tell("c", "raise")
     assert lab.sweep("head=a,b,c", *JOBLIB) == 1

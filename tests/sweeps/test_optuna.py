@@ -2,9 +2,9 @@ import re
 
 import pytest
 import yaml
+from headtohead.study.sweep_results import sweep_results
 
 from headtohead.store.studies import StudyFolder
-from headtohead.study.sweep_results import sweep_results
 from tests.sweeps.builders import retrained, stamps
 
 pytest.importorskip("hydra_plugins.hydra_optuna_sweeper")

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from headtohead.cli.launching import slurm
+from headtohead.launch import slurm
 from headtohead.store.launches import LaunchFolder
 from tests.sweeps.builders import stamps
 
@@ -45,19 +45,19 @@ def earlier_job(lab, tools):
 
     def submissions(*states):
         (folder / "states").write_text("".join(f"{state}\n" for state in states))
-        lab.sweep("launcher=slurm")
-        return len(list(lab.out.glob("launcher/*/ticket.json"))) - 1
+        status = lab.sweep("launcher=slurm")
+        return status, len(list(lab.out.glob("launcher/*/ticket.json"))) - 1
 
     return submissions
 
 
 def test_an_earlier_commands_job_is_not_submitted_again_while_it_is_requeued(earlier_job):
-    assert earlier_job("RUNNING", "PREEMPTED", "COMPLETED") == 0
+    assert earlier_job("RUNNING", "PREEMPTED", "COMPLETED") == (0, 0)
 
 
 def test_an_earlier_commands_job_is_submitted_again_once_it_stays_away(earlier_job, monkeypatch):
-    monkeypatch.setattr("headtohead.cli.launching.slurm._SECONDS_OF_GRACE", 0.5)
-    assert earlier_job("RUNNING", "CANCELLED", "CANCELLED", "CANCELLED") == 1
+    monkeypatch.setattr("headtohead.launch.slurm._SECONDS_OF_GRACE", 0.5)
+    assert earlier_job("RUNNING", "CANCELLED", "CANCELLED", "CANCELLED") == (1, 1)  # sbatch fails
 
 
 # Notes the array's range, and queues a job that has already ended.
@@ -74,7 +74,7 @@ def test_no_array_is_larger_than_the_cluster_allows(lab, tools, monkeypatch):
     queue = '#!/bin/sh\ncat "$(dirname "$0")/queue" || true'
     limit = "#!/bin/sh\necho 'MaxArraySize            = 2'"
     folder = tools(sbatch=_SBATCH, squeue=queue, scontrol=limit, srun="#!/bin/sh")
-    lab.sweep("seed=0,1,2", "launcher=slurm")
+    assert lab.sweep("seed=0,1,2", "launcher=slurm") == 1  # the queue says that they failed
     assert re.findall(r"0-\d+|single", (folder / "arrays").read_text()) == ["0-1", "single"]
     tools(scontrol="#!/bin/sh\necho 'MaxArraySize = 9\nSchedulerParameters = a,max_array_tasks=3'")
     assert slurm.largest_array() == 3

@@ -2,11 +2,11 @@ import json
 
 import numpy as np
 import pytest
+from headtohead.study.sweep_results import sweep_results
 
 from headtohead import Result
 from headtohead.cli.main import main
 from headtohead.store.studies import StudyFolder
-from headtohead.study.sweep_results import sweep_results
 from tests.builders import blobs
 from tests.sweeps.builders import results, retrained, stamps
 

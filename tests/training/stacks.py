@@ -10,7 +10,7 @@ from headtohead.training.loop import Stack
 
 
 def new_stack(study, runs, **runtime):
-    data = study.bench.inputs(runs[0].recipe).training
+    data = study.data.inputs(runs[0].recipe).training
     return Stack(runs, data, replace(study.request.runtime, **runtime))
 
 

@@ -11,7 +11,7 @@ from headtohead.errors import InputError
 from headtohead.spec.model import EncoderSpec
 from headtohead.training import devices
 from headtohead.training.devices import choose_device, full_float32, suited_precision
-from headtohead.training.inputs import Workbench
+from headtohead.training.inputs import DeviceData
 from headtohead.training.loop import Stack
 from headtohead.training.packing import pack
 from tests.builders import final_runs, image_folder, prepared
@@ -44,9 +44,9 @@ def images(tmp_path_factory):
 def meta_stack(images, *words):
     arms = "arms=linear,cosine_learned,cosine_scheduled,adacos_dynamic,arcface"
     study = prepared(f"data={images}", arms, "batch_size=11", "augment=crop_flip", *words)
-    bench = Workbench(study.bench.dataset, study.request.runtime, torch.device("meta"))
+    loaded = DeviceData(study.data.dataset, study.request.runtime, torch.device("meta"))
     runs = study.plan.tuning_runs()
-    return Stack(runs, bench.inputs(runs[0].recipe).training, study.request.runtime)
+    return Stack(runs, loaded.inputs(runs[0].recipe).training, study.request.runtime)
 
 
 def checked_epoch(stack):
@@ -103,7 +103,7 @@ def test_mixed_precision_is_for_the_encoder_alone(tmp_path):
     words = ["encoder=convnet", "precision=bfloat16", "epochs=8", "batch_size=8", "optim.lr=0.01"]
     study = prepared(f"data={image_folder(tmp_path / 'images')}", *words)
     runs = final_runs(study)
-    stack = Stack(runs, study.bench.inputs(runs[0].recipe).training, study.request.runtime)
+    stack = Stack(runs, study.data.inputs(runs[0].recipe).training, study.request.runtime)
     types = set()
     for bundle in stack.bundles:
         for name, part in (("encoder", bundle.network.encoder), ("head", bundle.network.head)):

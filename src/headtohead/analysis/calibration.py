@@ -135,8 +135,8 @@ def at_bound(temperature: float | np.ndarray) -> bool:
 def _search(answers: Answers, fitted: np.ndarray, start: float) -> float:
     """Newton's method on ln T inside a shrinking bracket.
 
-    NLL is convex in 1/T, so this takes about five passes over the logits where a search without
-    derivatives takes twenty.
+    NLL is convex in 1/T, so this takes about five passes over the logits where SciPy's scalar
+    search takes twenty. It also lets `export` run on a node without SciPy.
     """
     coldest, hottest = TEMPERATURE_BOUNDS
     if answers.correct[fitted].all():  # NLL falls for ever as the model grows surer

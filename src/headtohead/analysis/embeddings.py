@@ -1,5 +1,7 @@
 """The quality of the features themselves, whatever head sits on them."""
 
+import warnings
+
 import numpy as np
 
 from headtohead.analysis.detection import share_below
@@ -11,7 +13,6 @@ FALSE_ACCEPT_RATE = 0.01
 PAIRED_EXAMPLES = 2_000
 SAME_CLASS_PAIRS = 50_000
 CLUSTERED_EXAMPLES = 10_000
-SETTLED = 0.003  # k-means stops once a smaller share of examples changes cluster
 WAYS = 5
 EPISODES = 600
 
@@ -95,57 +96,16 @@ def _same_class_cosines(features: np.ndarray, labels: np.ndarray, rows: np.ndarr
 
 
 def clustering(units: np.ndarray, labels: np.ndarray) -> Estimate:
+    """How well one seeded k-means of the directions recovers the classes."""
+    from sklearn.cluster import KMeans
+    from sklearn.metrics import normalized_mutual_info_score
+
     classes = len(np.unique(labels))
     if classes < 2:
         return UNDEFINED
-    return Estimate(normalised_mutual_information(labels, k_means(units, classes)))
-
-
-def normalised_mutual_information(first: np.ndarray, second: np.ndarray) -> float:
-    """Normalised by the arithmetic mean of the two entropies."""
-
-    def entropy(codes: np.ndarray) -> float:
-        shares = np.unique(codes, return_counts=True)[1] / len(codes)
-        return float(-(shares * np.log(shares)).sum())
-
-    apart = entropy(first) + entropy(second)
-    joint = entropy(first.astype(np.int64) * (second.max() + 1) + second)
-    return min(max(2 * (apart - joint) / apart, 0.0), 1.0)
-
-
-def k_means(units: np.ndarray, k: int, rounds: int = 30) -> np.ndarray:
-    """Lloyd's algorithm from a seeded greedy k-means++ start.
-
-    Written out because importing scikit-learn takes longer than the whole default analysis.
-    Only assignments come out, so float32 serves.
-    """
-    points = units.astype(np.float32)
-    centres, assigned = _spread_centres(points, k), np.full(len(points), -1)
-    for _ in range(rounds):
-        half_squares = (centres**2).sum(axis=1) / 2
-        blocks = row_blocks(len(points), k, cells=2**20)
-        nearest = np.concatenate([(points[b] @ centres.T - half_squares).argmax(1) for b in blocks])
-        moved, assigned = np.mean(nearest != assigned), nearest
-        if moved < SETTLED:
-            break
-        order = np.argsort(assigned, kind="stable")
-        used, starts = np.unique(assigned[order], return_index=True)
-        for centre, members in zip(used, np.split(order, starts[1:]), strict=True):
-            centres[centre] = points[members].mean(axis=0)
-    return assigned
-
-
-def _spread_centres(points: np.ndarray, k: int) -> np.ndarray:
-    random = np.random.default_rng(0)
-    chosen, squares = [], np.full(len(points), 4, dtype=np.float32)
-    for _ in range(k):
-        reach = np.cumsum(squares, dtype=np.float64)
-        tried = np.searchsorted(reach, random.random(2 + int(np.log(k))) * reach[-1])
-        after = np.clip(2 - 2 * (points[tried] @ points.T), 0, squares)
-        best = after.sum(axis=1).argmin()
-        chosen.append(tried[best])
-        squares = after[best]
-    return points[chosen]
+    with warnings.catch_warnings(action="ignore"):  # fewer distinct directions than classes
+        found = KMeans(classes, max_iter=30, random_state=0).fit_predict(units.astype(np.float32))
+    return Estimate(float(normalized_mutual_info_score(labels, found)))
 
 
 def drawn_episodes(features: np.ndarray, labels: np.ndarray, shots: int, eps: float) -> Estimate:

@@ -28,6 +28,36 @@ class Metric:
     def needs_features(self) -> bool:
         return self.family == "embeddings"
 
+    @property
+    def factor(self) -> int:
+        """Rates are stored as fractions and shown as percentages."""
+        return 100 if self.unit == "rate" else 1
+
+    @property
+    def noun(self) -> str:
+        """The label in mid-sentence: "balanced accuracy", but "NLL" and "Brier score"."""
+        label = self.label.removesuffix(", scaled")
+        if label[1].islower() and not label.startswith(("Brier", "Recall@")):
+            label = label[0].lower() + label[1:]
+        return f"temperature-scaled {label}" if self.scaled else label
+
+    @property
+    def difference_unit(self) -> str:
+        return {"rate": " (points)", "nats": " (nats)", "degrees": " (°)"}.get(self.unit, "")
+
+    @property
+    def level_unit(self) -> str:
+        share = self.unit == "rate" and not self.name.endswith("_change")
+        return " (%)" if share else self.difference_unit
+
+    @property
+    def heading(self) -> str:
+        return self.label + self.level_unit
+
+    @property
+    def difference_heading(self) -> str:
+        return self.label + self.difference_unit
+
     def score(self, outputs: Outputs) -> float | None:
         """A deciding metric's value for selection. A temperature is fitted on `outputs` itself."""
         if not len(outputs.labels) or not all_finite(outputs.logits):

@@ -1,36 +1,25 @@
-"""Metrics and their values as they read in a sentence."""
+"""Values of a metric as they read in a sentence."""
 
 import math
+from collections.abc import Sequence
 
 from headtohead.analysis.metrics import Metric
 
 
-def in_prose(metric: Metric) -> str:
-    """The label in mid-sentence: "balanced accuracy", but "NLL" and "Brier score"."""
-    label = metric.label.removesuffix(", scaled")
-    if label[1].islower() and not label.startswith(("Brier", "Recall@")):
-        label = label[0].lower() + label[1:]
-    return f"temperature-scaled {label}" if metric.scaled else label
-
-
 def amount(value: float, metric: Metric) -> str:
     """As in "1 point" or "0.01 nats"."""
-    number = f"{value * _factor(metric):g}"
+    number = f"{value * metric.factor:g}"
     return f"{number} point" if number == "1" and metric.unit == "rate" else number + _unit(metric)
 
 
-def with_interval(value: float, interval: tuple[float, float] | None, metric: Metric) -> str:
+def with_interval(value: float, interval: Sequence[float] | None, metric: Metric) -> str:
     """As in "+0.4 points, 95% interval −1.2 to +2.0", with the digits that the width earns."""
-    factor = _factor(metric)
+    factor = metric.factor
     size = factor * ((interval[1] - interval[0]) / 2 if interval else abs(value))
     digits = min(max(1 - math.floor(math.log10(size)), 0), 8) if size > 0 else 0
     shown = [f"{factor * x:+.{digits}f}".replace("-", "−") for x in (value, *(interval or ()))]
     text = (shown[0] if value else "0") + _unit(metric)
     return f"{text}, 95% interval {shown[1]} to {shown[2]}" if interval else text
-
-
-def _factor(metric: Metric) -> int:
-    return 100 if metric.unit == "rate" else 1
 
 
 def _unit(metric: Metric) -> str:

@@ -6,7 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from headtohead.cautions import Caution
 from headtohead.spec.model import DEFAULT_EPS
+from headtohead.store.manifest import ExtraInfo as ExtraInfo
+from headtohead.store.results import Arm
 
 
 @dataclass(frozen=True)
@@ -60,15 +63,7 @@ class ArmRecord:
     validation_score: float | None = None  # on the deciding metric; chooses among better arms
     plain_linear: bool | None = None  # are the logits w·h + b? None: unknown
     eps: float = DEFAULT_EPS  # a feature shorter than this has no direction
-    info: Mapping[str, Any] = field(default_factory=dict)  # copied into the arm's results
-
-
-@dataclass(frozen=True)
-class ExtraInfo:
-    name: str
-    kind: str  # shifted, corrupted, unseen or episodes
-    corruption: str | None = None
-    severity: int | None = None
+    info: Arm = field(default_factory=Arm)  # its results, before anything is measured
 
 
 @dataclass(frozen=True)
@@ -82,4 +77,4 @@ class Evidence:
     train_counts: np.ndarray | None = None  # [C]
     extras: Sequence[ExtraInfo] = ()
     unmatched: Sequence[str] = ()  # how the arms were not treated alike; any entry bars a verdict
-    warnings: Sequence[str] = ()  # from the data and the protocol
+    warnings: Sequence[Caution] = ()  # from the data and the protocol

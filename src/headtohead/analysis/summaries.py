@@ -1,7 +1,10 @@
 """One arm's runs, summed up over seeds in the form that results.json holds."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import zip_longest
+from statistics import median_low
 from typing import Any
 
 import numpy as np
@@ -13,19 +16,34 @@ from headtohead.analysis.metrics import METRICS
 from headtohead.analysis.norms import QUINTILES, VALIDITY
 from headtohead.analysis.records import ArmRecord, Evidence
 from headtohead.analysis.runs import Run
+from headtohead.spec.parse import parse
+from headtohead.store.results import (
+    AngleHistogram,
+    Angles,
+    Arm,
+    ClassRow,
+    Confusion,
+    Cost,
+    Curve,
+    Disagreement,
+    Disputed,
+    NormHistogram,
+    Norms,
+    Plane,
+    Reliability,
+    RiskCoverage,
+    Stat,
+)
 
 NORM_BINS = 40
 CONFUSED_PAIRS = 10
 DISAGREEMENTS = 20
 
 
-def stat(per_seed: Sequence[float | None]) -> dict[str, Any]:
+def stat(per_seed: Sequence[float | None]) -> Stat:
     values = [value for value in per_seed if value is not None and np.isfinite(value)]
-    return {
-        "mean": float(np.mean(values)) if values else None,
-        "std": float(np.std(values, ddof=1)) if len(values) > 1 else None,
-        "per_seed": list(per_seed),
-    }
+    mean = float(np.mean(values)) if values else None
+    return Stat(mean, float(np.std(values, ddof=1)) if len(values) > 1 else None, list(per_seed))
 
 
 def measured_names(found: Iterable[Estimates]) -> list[str]:
@@ -34,35 +52,31 @@ def measured_names(found: Iterable[Estimates]) -> list[str]:
     return [name for name in METRICS if name in names]
 
 
-def stats(names: Sequence[str], by_seed: Sequence[Estimates]) -> dict[str, Any]:
+def stats(names: Sequence[str], by_seed: Sequence[Estimates]) -> dict[str, Stat]:
     return {name: stat([each.get(name, UNDEFINED).value for each in by_seed]) for name in names}
 
 
-def summarise(
-    arm: ArmRecord, runs: Sequence[Run], names: Sequence[str], evidence: Evidence
-) -> dict[str, Any]:
-    summary = {"trials": 0, "chosen": {}, **arm.info}
-    summary |= {
-        "seeds": [run.seed for run in runs],
-        "diverged_seeds": [run.seed for run in runs if run.diverged],
-        "validation_score": arm.validation_score,
-        "metrics": stats(names, [run.estimates for run in runs]),
-    }
-    sections: dict[str, Any] = {"curves": _curves(runs), "cost": _cost(runs)}
+def summarise(arm: ArmRecord, runs: Sequence[Run], names: Sequence[str], evidence: Evidence) -> Arm:
+    summary = replace(
+        arm.info,
+        seeds=[run.seed for run in runs],
+        diverged_seeds=[run.seed for run in runs if run.diverged],
+        validation_score=arm.validation_score,
+        metrics=stats(names, [run.estimates for run in runs]),
+        curves=_curves(runs),
+        cost=_cost(runs),
+    )
     if any(run.norms is not None for run in runs):
-        sections["validity"] = {kind: [run.counts.get(kind) for run in runs] for kind in VALIDITY}
-    if any(not run.diverged for run in runs):
-        alike = on_same_examples(runs)
-        sections |= {
-            "per_class": _per_class(alike, evidence),
-            "confused": _confused(alike, evidence.classes),
-            "reliability": _reliability(alike),
-            "risk_coverage": {key: _mean(alike, key) for key in ("coverage", "risk")},
-            "norms": _norms(runs),
-            "angles": _angles(alike),
-            "plane": _plane(alike[0]),
-        }
-    return summary | {name: part for name, part in sections.items() if part or part == []}
+        summary.validity = {kind: [run.counts.get(kind) for run in runs] for kind in VALIDITY}
+    if alike := on_same_examples(runs):
+        summary.per_class = _per_class(alike, evidence)
+        summary.confused = _confused(alike, evidence.classes)
+        summary.reliability = _reliability(alike)
+        summary.risk_coverage = RiskCoverage(_means(alike, "coverage"), _means(alike, "risk"))
+        summary.norms = _norms(runs)
+        summary.angles = _angles(alike)
+        summary.plane = _plane(alike[0])
+    return summary
 
 
 def on_same_examples(runs: Sequence[Run]) -> list[Run]:
@@ -75,14 +89,14 @@ def right_answers(run: Run) -> np.ndarray:
     return np.asarray(run.predicted == run.labels)
 
 
-def _stack(runs: Sequence[Run], key: str) -> np.ndarray | None:
-    arrays = [run.arrays[key] for run in runs if key in run.arrays]
-    return np.stack(arrays) if arrays else None
+def _stack(runs: Sequence[Run], key: str) -> np.ndarray:
+    return np.array([run.arrays[key] for run in runs if key in run.arrays])
 
 
-def _mean(runs: Sequence[Run], key: str) -> np.ndarray | None:
+def _means(runs: Sequence[Run], key: str) -> list[Any]:
+    """Over the runs that have the array `key`; empty where none has."""
     stacked = _stack(runs, key)
-    return None if stacked is None else _defined_mean(stacked)
+    return _defined_mean(stacked).tolist() if len(stacked) else []
 
 
 def _defined_mean(stacked: np.ndarray) -> np.ndarray:
@@ -90,46 +104,34 @@ def _defined_mean(stacked: np.ndarray) -> np.ndarray:
         return np.nansum(stacked, axis=0) / (~np.isnan(stacked)).sum(axis=0)
 
 
-def _per_class(runs: Sequence[Run], evidence: Evidence) -> list[dict[str, Any]]:
-    columns = {
-        "support": np.bincount(np.asarray(runs[0].labels), minlength=len(evidence.classes)),
-        "train_count": evidence.train_counts,
-        **{k: _mean(runs, k) for k in ("recall", "precision", "f1", "weight_norm", "feature_norm")},
-    }
-    return [
-        {"class": name, **{k: None if each is None else each[index] for k, each in columns.items()}}
-        for index, name in enumerate(evidence.classes)
-    ]
+def _per_class(runs: Sequence[Run], evidence: Evidence) -> list[ClassRow]:
+    support = np.bincount(np.asarray(runs[0].labels), minlength=len(evidence.classes)).tolist()
+    counts = [] if evidence.train_counts is None else np.asarray(evidence.train_counts).tolist()
+    means = (_means(runs, k) for k in ("recall", "precision", "f1", "weight_norm", "feature_norm"))
+    return [ClassRow(*row) for row in zip_longest(evidence.classes, support, counts, *means)]
 
 
-def _confused(runs: Sequence[Run], classes: Sequence[str]) -> list[dict[str, Any]]:
+def _confused(runs: Sequence[Run], classes: Sequence[str]) -> list[Confusion]:
     mistakes: Counter[tuple[int, int]] = Counter()
     for run in runs:
         pairs = np.stack([np.asarray(run.labels), np.asarray(run.predicted)], axis=1)
         mistakes.update(map(tuple, pairs[~right_answers(run)].tolist()))
     worst = sorted(mistakes.items(), key=lambda item: (-item[1], item[0]))[:CONFUSED_PAIRS]
-    return [
-        {"class": classes[true], "predicted": classes[given], "count": count / len(runs)}
-        for (true, given), count in worst
-    ]
+    return [Confusion(classes[true], classes[given], n / len(runs)) for (true, given), n in worst]
 
 
-def _reliability(runs: Sequence[Run]) -> dict[str, Any]:
+def _reliability(runs: Sequence[Run]) -> dict[str, Reliability]:
     diagrams = {}
     for form in ("raw", "scaled"):
-        if (sums := _mean(runs, form)) is not None:
-            count, confidence, right = sums
+        if sums := _means(runs, form):
+            count, confidence, right = np.array(sums)
             with np.errstate(invalid="ignore"):
-                diagrams[form] = {
-                    "edges": np.linspace(0, 1, BINS + 1),
-                    "count": count,
-                    "confidence": confidence / count,
-                    "accuracy": right / count,
-                }
+                columns = (np.linspace(0, 1, BINS + 1), count, confidence / count, right / count)
+            diagrams[form] = Reliability(*(column.tolist() for column in columns))
     return diagrams
 
 
-def _norms(runs: Sequence[Run]) -> dict[str, Any] | None:
+def _norms(runs: Sequence[Run]) -> Norms | None:
     found = [(r.norms, right_answers(r)) for r in runs if r.norms is not None and not r.diverged]
     if not found:
         return None
@@ -141,15 +143,9 @@ def _norms(runs: Sequence[Run]) -> dict[str, Any] | None:
     lengths = np.clip(lengths, edges[0], edges[-1])  # on a log axis, zeros join the first bin
     undefined = np.full(QUINTILES, np.nan)
     quintiles = np.stack([run.arrays.get("quintiles", undefined) for run in runs])
-    return {
-        "histogram": {
-            "edges": edges,
-            "right": np.histogram(lengths[right], edges)[0],
-            "wrong": np.histogram(lengths[~right], edges)[0],
-            "log": log,
-        },
-        "quintile_accuracy": [stat(fifth.tolist()) for fifth in quintiles.T],
-    }
+    counts = [np.histogram(lengths[kept], edges)[0].tolist() for kept in (right, ~right)]
+    histogram = NormHistogram(edges.tolist(), counts[0], counts[1], log)
+    return Norms(histogram, [stat(fifth.tolist()) for fifth in quintiles.T])
 
 
 def _norm_edges(lengths: np.ndarray) -> tuple[np.ndarray, bool]:
@@ -161,23 +157,25 @@ def _norm_edges(lengths: np.ndarray) -> tuple[np.ndarray, bool]:
     return np.linspace(max(low - pad, 0), high + pad, NORM_BINS + 1), False
 
 
-def _angles(runs: Sequence[Run]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for name, series in (("examples", ("own", "nearest")), ("weights", ("pairs",))):
-        stacks = {key: _stack(runs, key) for key in series}
-        counts = {key: each.sum(axis=0) for key, each in stacks.items() if each is not None}
-        if counts:
-            found[name] = {"edges": ANGLE_EDGES, **counts}
-    if found:
-        found["no_direction"] = sum(run.counts.get("no_direction", 0) for run in runs)
-    return found
+def _angles(runs: Sequence[Run]) -> Angles | None:
+    own, nearest, pairs = (_stack(runs, key).sum(0).tolist() for key in ("own", "nearest", "pairs"))
+    if not pairs:
+        return None
+    edges = ANGLE_EDGES.tolist()
+    return Angles(
+        sum(run.counts.get("no_direction", 0) for run in runs),
+        AngleHistogram(edges, own, nearest) if own else None,
+        AngleHistogram(edges, pairs=pairs),
+    )
 
 
-def _plane(run: Run) -> dict[str, np.ndarray]:
-    return {key: run.arrays[key] for key in ("points", "labels", "weights") if key in run.arrays}
+def _plane(run: Run) -> Plane | None:
+    if "points" not in run.arrays:
+        return None
+    return Plane(*(run.arrays[key].tolist() for key in ("points", "labels", "weights")))
 
 
-def _curves(runs: Sequence[Run]) -> dict[str, Any]:
+def _curves(runs: Sequence[Run]) -> dict[str, Curve]:
     curves = {}
     for name in dict.fromkeys(name for run in runs for name in run.curves):
         lines = [np.array(run.curves.get(name, ()), dtype=np.float64) for run in runs]
@@ -186,23 +184,20 @@ def _curves(runs: Sequence[Run]) -> dict[str, Any]:
             row[: len(line)] = np.where(np.isfinite(line), line, np.nan)
         if not np.isnan(table).all():
             low, high = np.fmin.reduce(table), np.fmax.reduce(table)
-            curves[name] = {"mean": _defined_mean(table), "low": low, "high": high}
+            curves[name] = Curve(_defined_mean(table).tolist(), low.tolist(), high.tolist())
     return curves
 
 
-def _cost(runs: Sequence[Run]) -> Mapping[str, float]:
+def _cost(runs: Sequence[Run]) -> Cost | None:
     """The lower median over seeds, so that one interrupted timing does not count."""
-    cost = {}
-    for name in dict.fromkeys(name for run in runs for name in run.cost):
-        values = sorted(run.cost[name] for run in runs if run.cost.get(name) is not None)
-        if values:
-            cost[name] = values[(len(values) - 1) // 2]
-    return cost
+    costs = [run.cost for run in runs if run.cost]
+    medians = {name: median_low(cost[name] for cost in costs) for each in costs for name in each}
+    return parse(Cost, medians) if costs else None
 
 
 def disagreements(
     runs: Sequence[Run], baseline: Sequence[Run], classes: Sequence[str]
-) -> dict[str, Any] | None:
+) -> Disagreement | None:
     """The examples that only one of the two arms gets right."""
     pairs = [pair for pair in zip(runs, baseline, strict=False) if len(on_same_examples(pair)) == 2]
     if not pairs or len(on_same_examples([run for run, _ in pairs])) < len(pairs):
@@ -211,16 +206,11 @@ def disagreements(
     gap = np.abs(arm.sum(axis=0) - base.sum(axis=0))
     widest = [row for row in np.argsort(-gap, kind="stable")[:DISAGREEMENTS] if gap[row]]
     ids, labels = pairs[0][1].ids, np.asarray(pairs[0][1].labels)
-    return {
-        "only_arm": (arm & ~base).sum() / len(pairs),
-        "only_baseline": (base & ~arm).sum() / len(pairs),
-        "examples": [
-            {
-                "id": str(row if ids is None else ids[row]),
-                "class": classes[labels[row]],
-                "arm_right": arm[:, row].mean(),
-                "baseline_right": base[:, row].mean(),
-            }
-            for row in widest
-        ],
-    }
+    names = np.arange(len(labels)) if ids is None else ids
+    examples = [
+        Disputed(str(names[row]), classes[labels[row]], arm[:, row].mean(), base[:, row].mean())
+        for row in widest
+    ]
+    return Disagreement(
+        (arm & ~base).sum() / len(pairs), (base & ~arm).sum() / len(pairs), examples
+    )

@@ -16,9 +16,9 @@ from headtohead.report.style import check_style
 from headtohead.report.write import write_report
 from headtohead.store.destination import check_folder
 from headtohead.store.reports import saved_kind
+from headtohead.store.results import as_json
 from headtohead.store.studies import StudyFolder
 from headtohead.study.result import Result
-from headtohead.version import __version__
 
 
 def audit(
@@ -35,32 +35,30 @@ def audit(
         audit(logits=logits, labels=labels, features=features)
         audit({"linear": ["a0.npz", "a1.npz"], "cosine": ["b0.npz", "b1.npz"]}, out="report")
 
-    One model is a path (.npz or a table), a dict of arrays, or bare logits. An arm is one model or
-    a list with one a seed, and `models` is one arm or a dict of them by name. `labels` and other
-    arrays given by keyword serve every model that lacks its own; docs/audit.md lists them.
+    Args:
+        models: One arm, or a dict of arms by name. An arm is one model, or a list with one a
+            seed. A model is a path (.npz or a table), a dict of arrays, bare logits, or a record
+            from `Result.outputs`.
+        labels: The true classes, for every model that lacks its own.
+        out: The folder for the report. Without it nothing is written.
+        metric: The metric that decides.
+        tolerance: The difference too small to matter; by default the metric's own.
+        **arrays: Further arrays for every model that lacks its own; docs/audit.md lists them.
 
-    With `out`, the report is written there. Bad input raises InputError, and writes nothing.
+    Raises:
+        InputError: For bad input, before anything is written.
     """
     deciding = deciding_metric(metric)
     tolerance = tolerance_of(deciding, tolerance)
     arms = name_arms(models, arrays if labels is None else {**arrays, "labels": labels})
     folder = None if out is None else _checked_folder(out)
     evidence, notes = gather(arms, deciding, tolerance)
-    results = analyse(evidence)
-    results["data"] |= {"name": "saved outputs", "fingerprint": None, "notes": notes}
-    results |= {
-        "kind": "audit",
-        "title": f"Audit of {', '.join(arms)}",
-        "version": __version__,
-        "command": _command(arms, deciding, tolerance),
-        "exploratory": False,
-        "planned": None,
-        "failures": [],
-    }
+    results = analyse(evidence, "audit", f"Audit of {', '.join(arms)}")
+    results.data.notes, results.command = notes, _command(arms, deciding, tolerance)
     if folder is not None:
         inputs = [each.path for sources in arms.values() for each in sources if each.path]
         write_report(results, folder, inputs=inputs)
-    return Result(results, folder)
+    return Result(as_json(results), folder)
 
 
 def _checked_folder(out: str | os.PathLike[str]) -> Path:

@@ -19,6 +19,7 @@ from headtohead.analysis.vectors import digest_of
 from headtohead.auditing.joining import Joined, join, shared_classes, shared_train_counts
 from headtohead.auditing.saved import Saved, load
 from headtohead.auditing.sources import ModelSource
+from headtohead.cautions import Caution
 from headtohead.errors import InputError
 
 EXTRA_SETS = ("shifted", "unseen")
@@ -64,7 +65,7 @@ def gather(
         train_counts,
         [ExtraInfo(name, name) for name in EXTRA_SETS if name in joined],
         unmatched,
-        [*(str(w) for model in models for w in model.warnings), *_repeats(outlines)],
+        [*(w for model in models for w in model.warnings), *_repeats(outlines)],
     )
     notes = [*(text for model in models for text in model.notes), *_notes(models, everywhere)]
     return evidence, list(dict.fromkeys(notes))
@@ -96,12 +97,14 @@ def _record(
     return SeedRecord(seed, sets.pop("test"), val, sets, saved.weights)
 
 
-def _repeats(outlines: Mapping[str, Sequence[_Outline]]) -> Iterator[str]:
+def _repeats(outlines: Mapping[str, Sequence[_Outline]]) -> Iterator[Caution]:
     for arm, each in outlines.items():
         if len({outline.digest for outline in each}) < len(each):
-            yield (
+            yield Caution(
+                "sample_size",
                 f"Some seeds of {arm} have identical logits. Unless its training is deterministic, "
-                "one model was given twice, and the interval is too narrow."
+                "one model was given twice, and the interval is too narrow.",
+                "Give each model once.",
             )
 
 

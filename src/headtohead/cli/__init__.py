@@ -1,1 +1,1 @@
-"""Arguments and Hydra in, typed specs out."""
+"""Arguments in, text and an exit status out."""

@@ -10,6 +10,7 @@ from headtohead.errors import InputError
 from headtohead.report.terminal import print_summary
 from headtohead.store.files import digest
 from headtohead.store.reports import PAGE
+from headtohead.store.results import from_json
 from headtohead.store.studies import DEFAULT_PARENT
 
 
@@ -19,7 +20,7 @@ def audit_files(arguments: Namespace) -> int:
     identity = digest([resolved, arguments.metric, arguments.tolerance])
     out = arguments.out or DEFAULT_PARENT / f"audit-{identity[:8]}"
     result = audit(arms, out=out, metric=arguments.metric, tolerance=arguments.tolerance)
-    print_summary(result.results, out / PAGE, Console())
+    print_summary(from_json(result.results), out / PAGE, Console())
     return 0
 
 

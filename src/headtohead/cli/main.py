@@ -40,8 +40,8 @@ def main(words: Sequence[str] | None = None) -> int:
 
 
 def _compare(arguments: Namespace) -> int:
-    from headtohead.cli.composer import composer
-    from headtohead.cli.invocation import Invocation
+    from headtohead.config.composer import composer
+    from headtohead.config.invocation import Invocation
 
     with composer(arguments.config_dir) as hydra:
         invocation = Invocation("compare", arguments.keys, arguments.multirun, hydra)
@@ -52,8 +52,8 @@ def _compare(arguments: Namespace) -> int:
 
 
 def _train(arguments: Namespace) -> int:
-    from headtohead.cli.composer import composer
-    from headtohead.cli.invocation import Invocation
+    from headtohead.config.composer import composer
+    from headtohead.config.invocation import Invocation
 
     with composer(arguments.config_dir) as hydra:
         invocation = Invocation("train", arguments.keys, arguments.multirun, hydra)

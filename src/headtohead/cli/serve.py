@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from headtohead.cli.overrides import names_in
+from headtohead.config.overrides import names_in
 from headtohead.errors import InputError
 from headtohead.progress import say, track
 from headtohead.prose import counted, quoted
@@ -33,7 +33,7 @@ def export(arguments: Namespace) -> int:
         f"Seed {origin['seed']} is its best on validation ({origin['metric']} {shown}). "
         f"The temperature is {card.temperature:.3g}.",
         f"Reloaded, its logits match the original's to {max(card.checks.values()):.1g} of their "
-        f"size{', in onnxruntime too' * arguments.onnx}.",
+        f"size{', in onnxruntime too' if arguments.onnx else ''}.",
         f"Next: headtohead predict {shlex.quote(str(out))} INPUT --out predictions.csv",
     ]
     print("\n".join(map(visible, lines)))

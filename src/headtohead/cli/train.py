@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
 
-from headtohead.cli.invocation import Invocation
-from headtohead.cli.launchers import is_remote, launcher_for
-from headtohead.cli.sweeper import Sampler
+from headtohead.config.invocation import Invocation
+from headtohead.launch.launchers import is_remote, launcher_for
+from headtohead.launch.sweeper import Sampler
 from headtohead.prose import counted
 from headtohead.report.escaping import visible
 from headtohead.spec.run import Runtime
@@ -15,7 +15,7 @@ from headtohead.store.files import digest
 from headtohead.store.studies import DEFAULT_PARENT, StudyFolder
 from headtohead.study.preparation import prepare
 from headtohead.study.sweep import Outcome, Point, print_sweep, run_sweep
-from headtohead.training.inputs import Workbench
+from headtohead.training.inputs import DeviceData
 
 # What can change without making it another sweep.
 _INCIDENTAL = {field.name for field in fields(Runtime)} | {"seed", "dry_run", "figures", "launcher"}
@@ -27,7 +27,7 @@ def train(invocation: Invocation) -> int:
 
 
 def _grid(invocation: Invocation) -> int:
-    loaded: dict[str, tuple[Workbench, Workbench]] = {}
+    loaded: dict[str, tuple[DeviceData, DeviceData]] = {}
     remote = is_remote(invocation)
     points = [
         Point(point.label or "run", prepare(point.request, remote, loaded))

@@ -1,6 +1,6 @@
 """Examples, data sets, and the protocol that each kind of input follows."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
@@ -44,7 +44,7 @@ class InputKind(Protocol):
 
     name: str
     default_encoder: str  # a file in conf/encoder/
-    corruptions: Mapping[str, tuple[float, ...]]  # each one's level at severities 1 to 5
+    corruptions: dict[str, tuple[float, ...]]  # each one's level at severities 1 to 5
 
     def holds(self, inputs: object) -> bool:
         """Whether `inputs` are of this kind."""

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from statistics import median
 from typing import Any
 
-from headtohead.report.findings import Metric
+from headtohead.analysis.metrics import Metric
 
 UNDEFINED = "–"
 _MOST_PLACES = 6

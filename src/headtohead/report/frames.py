@@ -1,72 +1,74 @@
 """Results as tidy records: one row an observation, with rates as fractions."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from headtohead.report.findings import Findings, Record
+from headtohead.report.view import View
+from headtohead.spec.parse import plain
+from headtohead.store.results import (
+    Comparison,
+    Contrast,
+    Stat,
+)
 
 Rows = Iterator[dict[str, Any]]
 
 
-def _metrics(findings: Findings) -> Rows:
-    for arm, stats in findings.having("metrics").items():
-        yield from _by_seed(findings, arm, stats)
+def _metrics(view: View) -> Rows:
+    for name, arm in view.arms.items():
+        yield from _by_seed(view, name, arm.metrics)
 
 
-def _by_seed(findings: Findings, arm: str, stats: Record) -> Rows:
+def _by_seed(view: View, arm: str, stats: Mapping[str, Stat]) -> Rows:
     for metric, stat in stats.items():
-        values = (stat or {}).get("per_seed") or []
-        seeds = findings.arms[arm].get("seeds") or range(len(values))
-        for seed, value in zip(seeds, values, strict=False):
+        for seed, value in zip(view.arms[arm].seeds, stat.per_seed, strict=True):
             yield {"arm": arm, "seed": seed, "metric": metric, "value": value}
 
 
-def _comparisons(findings: Findings) -> Rows:
-    outcomes = [
-        (findings.headline.get("comparisons") or [], findings.exploratory and not findings.planned)
-    ]
-    outcomes += [(findings.listed("comparisons"), True)] if findings.planned else []
-    for entries, exploratory in [*outcomes, (findings.listed("secondary"), True)]:
-        for entry in entries:
-            low, high = entry.get("interval") or (None, None)
-            kept = {
-                key: entry.get(key)
-                for key in ("arm", "baseline", "metric", "difference", "verdict")
-            }
-            yield {**kept, "low": low, "high": high, "exploratory": exploratory}
+def _comparisons(view: View) -> Rows:
+    results = view.results
+    yield from _contrasts(results.planned.comparisons if results.planned else [], exploratory=False)
+    yield from _contrasts(results.comparisons, results.exploratory)
+    yield from _contrasts(results.secondary, exploratory=True)
 
 
-def _per_class(findings: Findings) -> Rows:
-    for arm, rows in findings.having("per_class").items():
-        yield from ({"arm": arm, **row} for row in rows)
+def _contrasts(entries: Sequence[Contrast], exploratory: bool) -> Rows:
+    for entry in entries:
+        low, high = entry.interval or (None, None)
+        row = {key: getattr(entry, key) for key in ("arm", "baseline", "metric", "difference")}
+        verdict = entry.verdict if isinstance(entry, Comparison) else None
+        yield row | {"low": low, "high": high, "verdict": verdict, "exploratory": exploratory}
 
 
-def _trials(findings: Findings) -> Rows:
-    for arm, trials in findings.having("tuning").items():
-        for number, trial in enumerate(trials, 1):
-            outcome = {key: trial.get(key) for key in ("score", "nll", "diverged", "chosen")}
-            yield {**trial["settings"], "arm": arm, "trial": number, **outcome}
+def _per_class(view: View) -> Rows:
+    for name, arm in view.arms.items():
+        yield from ({"arm": name, **plain(row)} for row in arm.per_class)
 
 
-def _curves(findings: Findings) -> Rows:
-    for arm, curves in findings.having("curves").items():
-        for name, curve in curves.items():
-            for at in range(len(curve["mean"])):
-                values = {key: curve[key][at] for key in ("mean", "low", "high")}
-                values["before_adjustment"] = arm in findings.having("adjust")
-                yield {"arm": arm, "curve": name, "epoch": at + 1, **values}
+def _trials(view: View) -> Rows:
+    for name, arm in view.arms.items():
+        for number, trial in enumerate(map(plain, arm.tuning), 1):
+            yield {**trial.pop("settings"), "arm": name, "trial": number, **trial}
 
 
-def _extras(findings: Findings) -> Rows:
-    for extra in findings.listed("extras"):
-        about = {key: extra.get(key) for key in ("kind", "corruption", "severity")}
-        for arm, stats in extra["arms"].items():
-            for row in _by_seed(findings, arm, stats or {}):
-                yield {"set": extra["name"], **about, **row}
+def _curves(view: View) -> Rows:
+    for name, arm in view.arms.items():
+        for quantity, curve in arm.curves.items():
+            points = zip(curve.mean, curve.low, curve.high, strict=True)
+            for epoch, (mean, low, high) in enumerate(points, 1):
+                row = {"arm": name, "curve": quantity, "epoch": epoch, "mean": mean}
+                yield row | {"low": low, "high": high, "before_adjustment": bool(arm.adjust)}
+
+
+def _extras(view: View) -> Rows:
+    for extra in view.results.extras:
+        about = {key: getattr(extra, key) for key in ("kind", "corruption", "severity")}
+        for arm, stats in extra.arms.items():
+            yield from ({"set": extra.name, **about, **row} for row in _by_seed(view, arm, stats))
 
 
 # Each frame's rows, and the columns that it always has. `trials` adds its settings.
-FRAMES: dict[str, tuple[Callable[[Findings], Rows], str]] = {
+FRAMES: dict[str, tuple[Callable[[View], Rows], str]] = {
     "metrics": (_metrics, "arm seed metric value"),
     "comparisons": (_comparisons, "arm baseline metric difference low high verdict exploratory"),
     "per_class": (

@@ -1,8 +1,10 @@
 """The methods paragraph. Each sentence is left out unless the results show that it is true."""
 
 from headtohead.prose import counted, listed
-from headtohead.report.findings import Findings, setting_label
 from headtohead.report.tables.outcome import settings_text
+from headtohead.report.view import View, setting_label
+from headtohead.spec.fields import Part, plays
+from headtohead.spec.run import Recipe
 
 _OPTIMISERS = {"sgd": "SGD", "adamw": "AdamW"}
 _AUGMENTATIONS = {
@@ -10,49 +12,42 @@ _AUGMENTATIONS = {
     "crop_flip": "random crops and flips",
     "resized_crop": "random resized crops",
 }
-# An arm's description already says these, and its bounds on the scale are in the table of arms.
-_IN_DESCRIPTION = {
-    *("head.normalise_features", "head.normalise_weights", "head.bias"),
-    *("scale.policy", "scale.low", "scale.high", "loss.kind", "adjust"),
-}
 
 
-def methods(findings: Findings) -> str:
+def methods(view: View) -> str:
     parts = (_arms, _data, _encoder, _training, _tuning, _seeds, _intervals, _caveats, _software)
-    return " ".join(filter(None, (part(findings) for part in parts)))
+    return " ".join(filter(None, (part(view) for part in parts)))
 
 
-def _arms(findings: Findings) -> str:
+def _arms(view: View) -> str:
     def described(name: str) -> str:
-        arm = findings.arms[name]
-        words = [text.rstrip(".") for text in (arm.get("description"), arm.get("note")) if text]
+        arm = view.arms[name]
+        words = [text.rstrip(".") for text in (arm.description, arm.note) if text]
         return f"{name} ({'; '.join(words)})" if words else name
 
-    others = [described(name) for name in findings.arms if name != findings.baseline]
+    others = [described(name) for name in view.arms if name != view.baseline]
     if not others:
-        return f"We evaluated {described(findings.baseline)}."
-    return f"We compared {listed(others)} with the baseline {described(findings.baseline)}."
+        return f"We evaluated {described(view.baseline)}."
+    return f"We compared {listed(others)} with the baseline {described(view.baseline)}."
 
 
-def _data(findings: Findings) -> str:
-    sizes = findings.data.get("sizes") or {}
-    splits = {"train": "training", "val": "validation", "test": "test"}
-    counts = [f"{sizes[key]:,} {word}" for key, word in splits.items() if sizes.get(key)]
-    name = findings.data.get("name")
-    text = f"The data{f' ({name})' if name else ''} had "
-    text += f"{len(findings.classes):,} classes"
+def _data(view: View) -> str:
+    sizes = view.data.sizes
+    splits = {"training": sizes.train, "validation": sizes.val, "test": sizes.test}
+    counts = [f"{size:,} {word}" for word, size in splits.items() if size]
+    text = f"The data ({view.data.name}) had {len(view.classes):,} classes"
     text += f", with {listed(counts)} examples." if counts else "."
-    if (ratio := findings.shared.get("dataset.imbalance_ratio") or 1) > 1:
+    if (ratio := view.shared.get("dataset.imbalance_ratio") or 1) > 1:
         text += f" The training set was cut to a long tail with imbalance ratio {ratio:g}."
     return text
 
 
-def _encoder(findings: Findings) -> str:
-    shared = findings.shared
+def _encoder(view: View) -> str:
+    shared = view.shared
     name = shared.get("encoder.name") or shared.get("encoder.kind")
     if not name:
         return ""
-    dimension = findings.data.get("dimension") or shared.get("encoder.dim")
+    dimension = view.data.dimension or shared.get("encoder.dim")
     features = f"{dimension:,}-dimensional features" if dimension else "features"
     centred = ", centred on their training mean" if shared.get("encoder.centre") else ""
     if name == "identity":
@@ -62,15 +57,15 @@ def _encoder(findings: Findings) -> str:
     return f"The encoder ({name}, {state}) gave {features}{centred}."
 
 
-def _fixed_setting(findings: Findings, name: str) -> str:
+def _fixed_setting(view: View, name: str) -> str:
     """An optimiser's setting, where every arm was given it and ran with it."""
-    value = findings.shared.get(f"optim.{name}")
-    used = {(arm.get("chosen") or {}).get(name) for arm in findings.arms.values()}
+    value = view.shared.get(f"optim.{name}")
+    used = {(arm.chosen).get(name) for arm in view.arms.values()}
     return f"{setting_label(name).lower()} {value:g}" if value and used == {value} else ""
 
 
-def _schedule(findings: Findings) -> str:
-    shared = findings.shared
+def _schedule(view: View) -> str:
+    shared = view.shared
     if not (schedule := shared.get("optim.schedule")):
         return ""
     text = f"a {schedule} learning-rate schedule"
@@ -81,24 +76,24 @@ def _schedule(findings: Findings) -> str:
     return text
 
 
-def _training(findings: Findings) -> str:
-    shared, protocol = findings.shared, findings.protocol
-    if not protocol.get("epochs"):
+def _training(view: View) -> str:
+    shared, protocol = view.shared, view.results.protocol
+    if not protocol:
         return ""
-    text = f"Each run trained for {counted(protocol['epochs'], 'epoch')}"
-    text += f" ({counted(protocol['steps'], 'step')})" if protocol.get("steps") else ""
+    text = f"Each run trained for {counted(protocol.epochs, 'epoch')}"
+    text += f" ({counted(protocol.steps, 'step')})"
     optimiser = shared.get("optim.name")
     momentum = shared.get("optim.momentum") if optimiser == "sgd" else None
     warmup, smoothing = shared.get("optim.warmup_epochs"), shared.get("loss.label_smoothing")
     augment = shared.get("augment")
     details = [
         optimiser and _OPTIMISERS.get(optimiser, optimiser),
-        _fixed_setting(findings, "lr"),
-        _fixed_setting(findings, "weight_decay"),
+        _fixed_setting(view, "lr"),
+        _fixed_setting(view, "weight_decay"),
         momentum and f"momentum {momentum:g}",
         shared.get("batch_size") and f"batches of {shared['batch_size']}",
-        _schedule(findings),
-        warmup and f"{warmup:g} warm-up epoch{'' if warmup == 1 else 's'}",
+        _schedule(view),
+        warmup and f"{warmup:g} warm-up {'epoch' if warmup == 1 else 'epochs'}",
         augment and augment != "none" and _AUGMENTATIONS.get(augment, augment),
         shared.get("sampling") == "class_balanced" and "class-balanced sampling",
         smoothing and f"label smoothing {smoothing:g}",
@@ -109,61 +104,65 @@ def _training(findings: Findings) -> str:
     if (checkpoint := shared.get("checkpoint")) == "last":
         text += " The last epoch's model was tested."
     elif checkpoint:
-        metric = findings.metric(checkpoint.removeprefix("best_"))
+        metric = view.metric(checkpoint.removeprefix("best_"))
         text += f" The epoch with the best validation {metric.noun} was tested."
-    for arm, differences in findings.having("differences").items():
-        own = {key: value for key, value in differences.items() if key not in _IN_DESCRIPTION}
+    for arm, differences in view.having(lambda arm: arm.differences).items():
+        own = {key: value for key, value in differences.items() if not _described(key)}
         if own:
             text += f" Unlike the baseline, {arm} used {settings_text(own)}."
     return text
 
 
-def _tuning(findings: Findings) -> str:
-    if findings.results.get("kind") == "audit":
+def _described(key: str) -> bool:
+    return key == "adjust" or plays(Recipe, key, Part.DESCRIBED)
+
+
+def _tuning(view: View) -> str:
+    if view.results.kind == "audit":
         return "The models were trained elsewhere; only their saved outputs were analysed."
-    trials = {name: arm.get("trials") or 0 for name, arm in findings.arms.items()}
+    trials = {name: arm.trials for name, arm in view.arms.items()}
     if not any(trials.values()):
         return "No setting was tuned."
     if len(set(trials.values())) == 1:
-        text = f"Every arm had {counted(trials[findings.baseline], 'tuning trial')}"
+        text = f"Every arm had {counted(trials[view.baseline], 'tuning trial')}"
     else:
         counts = [f"{count} for {name}" for name, count in trials.items()]
         text = f"The numbers of tuning trials differed ({listed(counts)})"
-    searched = dict.fromkeys(name for each in findings.having("search").values() for name in each)
+    searched = dict.fromkeys(
+        name for each in view.having(lambda arm: arm.search).values() for name in each
+    )
     if searched:
-        common = [
-            n for n in searched if all(n in (a.get("search") or {}) for a in findings.arms.values())
-        ]
+        common = [n for n in searched if all(n in (a.search) for a in view.arms.values())]
         words = [
             setting_label(n).lower() + ("" if n in common else " (where an arm tunes it)")
             for n in searched
         ]
         text += f" over {listed(words)}"
-    return f"{text}, and settings were chosen by validation {findings.deciding.noun}."
+    return f"{text}, and settings were chosen by validation {view.deciding.noun}."
 
 
-def _seeds(findings: Findings) -> str:
-    seeds = counted(findings.seed_count, "seed")
-    if findings.results.get("kind") != "study":
-        return f"Each arm was tested with {seeds}." if findings.seed_count else ""
+def _seeds(view: View) -> str:
+    seeds = counted(view.seed_count, "seed")
+    if view.results.kind != "study":
+        return f"Each arm was tested with {seeds}." if view.seed_count else ""
     text = f"Each arm was then trained with {seeds}"
-    text += " not used in tuning" if findings.having("trials") else ""
+    text += " not used in tuning" if view.having(lambda arm: arm.trials) else ""
     return text + "; arms with the same seed shared their random streams."
 
 
-def _intervals(findings: Findings) -> str:
-    count, metric = len(findings.listed("comparisons")), findings.deciding
+def _intervals(view: View) -> str:
+    count, metric = len(view.results.comparisons), view.deciding
     if not count:
         return ""
-    groups = findings.data.get("test_groups")
+    groups = view.data.test_groups
     sample = f"the {groups:,} test groups" if groups else "test examples"
-    sources = f"over seeds and over {sample}" if findings.seed_count > 1 else f"over {sample} only"
+    sources = f"over seeds and over {sample}" if view.seed_count > 1 else f"over {sample} only"
     text = (
-        f"Differences in test {metric.noun} are paired, and their {findings.level} intervals "
+        f"Differences in test {metric.noun} are paired, and their {view.level} intervals "
         f"count the variance {sources}"
     )
     text += f", with a Bonferroni correction for {count} comparisons." if count > 1 else "."
-    if (tolerance := findings.results.get("tolerance")) and not findings.listed("unmatched"):
+    if (tolerance := view.results.tolerance) and not view.results.unmatched:
         unit = {"rate": " percentage point", "nats": " nat"}.get(metric.unit, "")
         size = tolerance * metric.factor
         unit += "s" if unit and size != 1 else ""
@@ -171,27 +170,27 @@ def _intervals(findings: Findings) -> str:
     return text
 
 
-def _caveats(findings: Findings) -> str:
+def _caveats(view: View) -> str:
     sentences = [
         f"{counted(len(seeds), 'seed')} of {arm} diverged."
-        for arm, seeds in findings.having("diverged_seeds").items()
+        for arm, seeds in view.having(lambda arm: arm.diverged_seeds).items()
     ]
-    if failures := findings.listed("failures"):
+    if failures := view.results.failures:
         sentences.append(f"{counted(len(failures), 'run')} failed.")
-    if findings.listed("unmatched"):
+    if view.results.unmatched:
         sentences.append("The arms were not treated alike, so no verdict was drawn.")
-    if planned := findings.planned:
+    if planned := view.planned:
         sentences.append(
-            f"The planned study had {counted(len(planned['arms']), 'arm')}, "
-            f"{counted(planned['seeds'], 'seed')} and "
-            f"{counted(planned['trials'], 'trial')}; it was changed after the test set was "
+            f"The planned study had {counted(len(planned.arms), 'arm')}, "
+            f"{counted(planned.seeds, 'seed')} and "
+            f"{counted(planned.trials, 'trial')}; it was changed after the test set was "
             "seen, so all other results are exploratory."
         )
     return " ".join(sentences)
 
 
-def _software(findings: Findings) -> str:
-    versions = findings.protocol.get("versions") or {}
-    used = {"headtohead": findings.results.get("version"), "PyTorch": versions.get("torch")}
+def _software(view: View) -> str:
+    versions = view.results.protocol.versions if view.results.protocol else {}
+    used = {"headtohead": view.results.version, "PyTorch": versions.get("torch")}
     names = [f"{name} {version}" for name, version in used.items() if version]
     return f"We used {listed(names)}." if names else ""

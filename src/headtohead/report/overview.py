@@ -17,7 +17,6 @@ from headtohead.report.charts.parts import (
     nudges,
     spans_decades,
 )
-from headtohead.report.findings import Findings, Record, comparisons_by_arm, verdict_word
 from headtohead.report.tables.model import (
     Cell,
     Column,
@@ -26,7 +25,13 @@ from headtohead.report.tables.model import (
     names,
     stat_cells,
 )
+from headtohead.report.view import View, comparisons_by_arm, verdict_word
 from headtohead.store.reports import FORMAT
+from headtohead.store.results import (
+    Results,
+    Stat,
+    as_json,
+)
 from headtohead.version import __version__
 
 CHART_NAMES = ("difference", "sweep")
@@ -35,16 +40,16 @@ CHART_NAMES = ("difference", "sweep")
 class Overview:
     """Each study speaks with its planned result. Nothing is pooled across studies."""
 
-    def __init__(self, studies: Mapping[str, Record]) -> None:
-        self.studies = {name: Findings(results) for name, results in studies.items()}
+    def __init__(self, studies: Mapping[str, Results]) -> None:
+        self.studies = {name: View(results) for name, results in studies.items()}
         self.title = "Studies side by side"
         self.arms = list(dict.fromkeys(a for each in self.studies.values() for a in each.arms))
         self.metrics = list(dict.fromkeys(each.deciding for each in self.studies.values()))
         self.level = "/".join(dict.fromkeys(each.level for each in self.studies.values()))
         self.comparisons = [
-            {"study": name, **entry}
+            (name, entry)
             for name, each in self.studies.items()
-            for entry in each.headline.get("comparisons") or []
+            for entry in each.headline.comparisons
         ]
         self.swept = self._swept()
 
@@ -53,7 +58,7 @@ class Overview:
         settings = [each.shared for each in self.studies.values()]
         keys = dict.fromkeys(key for each in settings for key in each)
         differing = [k for k in keys if any(s.get(k) != settings[0].get(k) for s in settings)]
-        sources = {(each.data.get("name"), *each.classes) for each in self.studies.values()}
+        sources = {(each.data.name, *each.classes) for each in self.studies.values()}
         if len(differing) != 1 or len(self.metrics) != 1 or len(sources) != 1:
             return None
         values = [each.get(differing[0]) for each in settings]
@@ -64,7 +69,7 @@ class Overview:
     def verdict(self) -> str:
         if not self.comparisons:
             return "No study has two arms, so nothing is compared."
-        words = [verdict_word(entry) for entry in self.comparisons]
+        words = [verdict_word(entry) for _, entry in self.comparisons]
         counts = [
             f"{words.count(word)} {'with no verdict' if word == 'no verdict' else word}"
             for word in dict.fromkeys(words)
@@ -89,23 +94,23 @@ class Overview:
             "version": __version__,
             "verdict": self.verdict,
             "swept": self.swept,
-            "comparisons": self.comparisons,
+            "comparisons": [{"study": name, **as_json(entry)} for name, entry in self.comparisons],
             "warnings": self.cautions,
-            "studies": {name: each.results for name, each in self.studies.items()},
+            "studies": {name: as_json(each.results) for name, each in self.studies.items()},
         }
 
     def table(self) -> Table:
         rows = [
             (name, each, arm, comparisons_by_arm(each.headline).get(arm))
             for name, each in self.studies.items()
-            for arm in each.headline["arms"]
+            for arm in each.headline_arms
         ]
         cells: list[Cell] = []
         for each in self.studies.values():
-            stats = [_planned_stat(each, arm) for arm in each.headline["arms"]]
+            stats = [_planned_stat(each, arm) for arm in each.headline_arms]
             cells += stat_cells(each.deciding, stats)
         cells = [
-            replace(cell, bold=bool(entry and entry.get("verdict") == "better"))
+            replace(cell, bold=bool(entry and entry.verdict == "better"))
             for cell, (*_, entry) in zip(cells, rows, strict=True)
         ]
         metric, mixed = self.metrics[0], len(self.metrics) > 1
@@ -132,11 +137,10 @@ class Overview:
     def _difference(self) -> Chart | None:
         panels, bands = [], []
         for metric in self.metrics:
-            entries = [e for e in self.comparisons if self.studies[e["study"]].deciding == metric]
-            tolerances = {self.studies[e["study"]].results.get("tolerance") for e in entries}
-            if entries:
+            rows = [(study, e.arm, e) for study, e in self.comparisons if e.metric == metric.name]
+            tolerances = {self.studies[study].results.tolerance for study, _, _ in rows}
+            if rows:
                 bands.append(tolerances.pop() if len(tolerances) == 1 else None)
-                rows = [(e["study"], e["arm"], e) for e in entries]
                 panels.append(forest(rows, metric, bands[-1], ""))
         if not panels:
             return None
@@ -159,9 +163,9 @@ class Overview:
             nudge = step * span / 10
             stats = mean_and_range([_planned_stat(each, arm) for each in by_value.values()])
             scores.append(Series("path", metric.name, values, arm=arm, nudge=nudge, **stats))
-            found = [comparisons_by_arm(each.headline).get(arm, {}) for each in by_value.values()]
+            found = [comparisons_by_arm(each.headline).get(arm) for each in by_value.values()]
             if any(found):
-                gains = [entry.get("difference") for entry in found]
+                gains = [entry.difference if entry else None for entry in found]
                 differences.append(
                     Series(
                         "path",
@@ -183,6 +187,6 @@ class Overview:
         return Chart(f"Results against {self.swept}", caption, panels, arm_keys(self.arms), (1, 2))
 
 
-def _planned_stat(findings: Findings, arm: str) -> Record:
+def _planned_stat(view: View, arm: str) -> Stat:
     """A changed study's means are not those behind its planned verdict, so they are left out."""
-    return {} if findings.planned else findings.stat(arm, findings.deciding.name)
+    return Stat() if view.planned or arm not in view.arms else view.stat(arm, view.deciding.name)

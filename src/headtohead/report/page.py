@@ -12,10 +12,10 @@ from headtohead.prose import counted
 from headtohead.report import digits, escaping
 from headtohead.report.charts.model import Chart
 from headtohead.report.charts.parts import MOST_ARMS
-from headtohead.report.findings import Findings
 from headtohead.report.methods import methods
 from headtohead.report.overview import Overview
 from headtohead.report.tables.model import Cell, Table
+from headtohead.report.view import View
 
 
 @dataclass(frozen=True)
@@ -36,11 +36,11 @@ class Section:
     lead: Sequence[str] = ()
 
 
-def _sections(findings: Findings) -> dict[str, Section]:
+def _sections(view: View) -> dict[str, Section]:
     return {
         "scale": Section("The scale", ("scale",)),
         "fairness": Section(
-            "Was it fair?", ("tuning",), ("arms", "tuning", "contract"), (), _fairness(findings)
+            "Was it fair?", ("tuning",), ("arms", "tuning", "contract"), (), _fairness(view)
         ),
         "classes": Section(
             "Per class",
@@ -65,7 +65,7 @@ def _sections(findings: Findings) -> dict[str, Section]:
             ("norms",),
             ("norms", "validity"),
             ("per_class_feature_norm",),
-            list(filter(None, [findings.results.get("norm_finding")])),
+            list(filter(None, [view.results.norm_finding])),
         ),
         "geometry": Section("Geometry", ("angles", "plane"), ("geometry",)),
         "embeddings": Section("Embeddings", (), ("embeddings",)),
@@ -79,17 +79,17 @@ def _sections(findings: Findings) -> dict[str, Section]:
     }
 
 
-def _fairness(findings: Findings) -> list[str]:
-    if unmatched := findings.listed("unmatched"):
+def _fairness(view: View) -> list[str]:
+    if unmatched := view.results.unmatched:
         return ["No: the arms were not treated alike, so there is no verdict.", *unmatched]
-    if findings.results.get("kind") == "audit":
+    if view.results.kind == "audit":
         return ["These models were trained elsewhere, so their tuning and budgets are unknown."]
-    trials = {arm.get("trials") or 0 for arm in findings.arms.values()}
+    trials = {arm.trials for arm in view.arms.values()}
     if trials == {0}:
         return [
             "No arm was tuned: the result is about these settings, not the heads at their best."
         ]
-    if len(trials) > 1 or len(findings.arms) < 2:
+    if len(trials) > 1 or len(view.arms) < 2:
         return []
     return [
         f"Every arm had {counted(trials.pop(), 'tuning trial')}, judged on validation "
@@ -97,35 +97,33 @@ def _fairness(findings: Findings) -> list[str]:
     ]
 
 
-def study_page(
-    findings: Findings, pictures: Mapping[str, Picture], tables: Mapping[str, Table]
-) -> str:
+def study_page(view: View, pictures: Mapping[str, Picture], tables: Mapping[str, Table]) -> str:
     sections = {
         name: section
-        for name, section in _sections(findings).items()
+        for name, section in _sections(view).items()
         if section.lead
         or pictures.keys() & section.figures
         or tables.keys() & {*section.tables, *section.folded}
     }
     return render(
         "study.html",
-        findings=findings,
-        results=findings.results,
+        view=view,
+        results=view.results,
         sections=sections,
         pictures=pictures,
         tables=tables,
-        methods=methods(findings),
-        facts=_facts(findings),
+        methods=methods(view),
+        facts=_facts(view),
         most_arms=MOST_ARMS,
     )
 
 
-def _facts(findings: Findings) -> list[str]:
-    tested = (findings.data.get("sizes") or {}).get("test")
+def _facts(view: View) -> list[str]:
+    tested = view.data.sizes.test
     return [
-        f"{len(findings.classes):,} classes",
+        f"{len(view.classes):,} classes",
         *([counted(tested, "test example")] if tested else []),
-        f"decided by {findings.deciding.noun}",
+        f"decided by {view.deciding.noun}",
     ]
 
 
@@ -142,6 +140,7 @@ def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("headtohead.report"),
         autoescape=True,
+        undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )

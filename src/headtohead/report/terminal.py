@@ -10,39 +10,42 @@ from rich.console import Console, JustifyMethod
 from rich.text import Text
 
 from headtohead.report.escaping import visible
-from headtohead.report.findings import Findings, Record, dig
 from headtohead.report.overview import Overview
 from headtohead.report.tables import outcome
 from headtohead.report.tables.model import Column, Table
+from headtohead.report.view import View
+from headtohead.store.results import (
+    Results,
+)
 
 _GAP = 2
 
 
-def print_summary(results: Record, page: Path, console: Console) -> None:
-    print_findings(Findings(results), console)
+def print_summary(results: Results, page: Path, console: Console) -> None:
+    print_view(View(results), console)
     _print_path(page, console)
 
 
-def print_overview(studies: Mapping[str, Record], page: Path, console: Console) -> None:
+def print_overview(studies: Mapping[str, Results], page: Path, console: Console) -> None:
     overview = Overview(studies)
     _print(console, overview.table(), overview.cautions, [overview.verdict])
     _print_path(page, console)
 
 
-def print_findings(findings: Findings, console: Console) -> None:
-    _print(console, outcome.main(findings), findings.cautions, conclusions(findings))
+def print_view(view: View, console: Console) -> None:
+    _print(console, outcome.main(view), view.cautions, conclusions(view))
 
 
-def conclusions(findings: Findings) -> list[str]:
+def conclusions(view: View) -> list[str]:
     """The verdict first, then what follows from it."""
-    verdict = findings.headline.get("verdict")
-    lines = [verdict, dig(findings.headline, "recommendation", "sentence")]
-    if findings.planned:
+    verdict = view.headline.verdict
+    lines = [verdict, view.headline.recommendation.sentence]
+    if view.planned:
         lines[0] = f"Planned result: {verdict}"
-        lines.append(f"Exploratory, after the test set was seen: {findings.results['verdict']}")
-    notes = findings.having("note")
+        lines.append(f"Exploratory, after the test set was seen: {view.results.verdict}")
+    notes = view.having(lambda arm: arm.note)
     lines += [f"Note on {arm}: {note.rstrip('.')}." for arm, note in notes.items()]
-    return [line for line in lines if line]
+    return lines
 
 
 def _print(console: Console, table: Table, cautions: Sequence[str], lines: Sequence[str]) -> None:

@@ -6,40 +6,43 @@ from pathlib import Path
 from headtohead.report import escaping, page
 from headtohead.report.charts import CHARTS, build_charts, model
 from headtohead.report.charts.model import Chart
-from headtohead.report.findings import Findings, Record
 from headtohead.report.overview import CHART_NAMES, Overview
 from headtohead.report.recognition import EarlierReport
 from headtohead.report.style import Style, looks, styled
 from headtohead.report.tables import TABLES, build_tables, formats
 from headtohead.report.tables.model import Table
+from headtohead.report.view import View
 from headtohead.store import files
 from headtohead.store.reports import PAGE, RESULTS, ReportFolder
+from headtohead.store.results import (
+    Results,
+    as_json,
+)
 
 Contents = dict[str, bytes]  # by path inside the folder
 _SUFFIXES = {"wide": "", "narrow": "-1col"}
 
 
 def write_report(
-    results: Record,
+    results: Results,
     out: Path,
     figures: bool = True,
     style: Style | None = None,
     inputs: Collection[Path] = (),
 ) -> Path:
     """Returns the page's path. Without `figures`, only their numbers are written."""
-    results = files.strict(results)
-    findings = Findings(results)
-    charts, tables = build_charts(findings), build_tables(findings)
-    folder = _begun(out, results, _names(charts, tables, figures), inputs)
-    names = [extra["name"] for extra in findings.listed("extras")]
-    stand_ins = _numbered("set ", names, 1) | _numbered("#", findings.classes, 0)
-    pictures, drawn = _draw(charts, list(findings.arms), stand_ins, style) if figures else ({}, {})
-    return _finish(folder, page.study_page(findings, pictures, tables), charts, tables, drawn)
+    view = View(results)
+    charts, tables = build_charts(view), build_tables(view)
+    folder = _begun(out, as_json(results), _names(charts, tables, figures), inputs)
+    names = [extra.name for extra in view.results.extras]
+    stand_ins = _numbered("set ", names, 1) | _numbered("#", view.classes, 0)
+    pictures, drawn = _draw(charts, list(view.arms), stand_ins, style) if figures else ({}, {})
+    return _finish(folder, page.study_page(view, pictures, tables), charts, tables, drawn)
 
 
-def write_overview(studies: Mapping[str, Record], out: Path, figures: bool = True) -> Path:
+def write_overview(studies: Mapping[str, Results], out: Path, figures: bool = True) -> Path:
     """As `write_report`, for several studies by name."""
-    overview = Overview(files.strict(studies))
+    overview = Overview(studies)
     charts, table = overview.charts(), overview.table()
     folder = _begun(out, overview.results(), _names(charts, ["main"], figures))
     stand_ins = _numbered("study ", studies, 1)
@@ -76,7 +79,7 @@ def _folder(out: Path, inputs: Collection[Path] = ()) -> ReportFolder:
 
 
 def _begun(
-    out: Path, results: Record, names: Iterable[str], inputs: Collection[Path] = ()
+    out: Path, results: Mapping[str, object], names: Iterable[str], inputs: Collection[Path] = ()
 ) -> ReportFolder:
     folder = _folder(out, inputs)
     folder.check(names)

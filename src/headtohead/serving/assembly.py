@@ -14,8 +14,6 @@ from headtohead.serving.card import Card
 from headtohead.serving.choice import Chosen
 from headtohead.serving.inputs import INHERITED_KEYS
 from headtohead.spec.model import HeadSpec
-from headtohead.spec.parse import parse
-from headtohead.spec.preprocessing import Preprocessing
 from headtohead.study.adjust import METHODS, adjusted_contract
 from headtohead.version import __version__
 
@@ -23,15 +21,16 @@ State = dict[str, Tensor]
 
 
 def trained_state(chosen: Chosen) -> State:
-    return safetensors.torch.load_file(chosen.reader.folder.run(chosen.run).weights)
+    return safetensors.torch.load_file(chosen.arm.reader.folder.run(chosen.run).weights)
 
 
 def assemble(chosen: Chosen) -> tuple[Card, State]:
-    record, data, encoder = chosen.record, chosen.reader.data, chosen.recipe.encoder
+    record, data, encoder = chosen.record, chosen.arm.reader.data, chosen.recipe.encoder
     state = trained_state(chosen)
     head, scale, head_state = _head(chosen, state)
     state = {key: t for key, t in state.items() if key.startswith("encoder.")} | head_state
-    preprocessing = parse(Preprocessing, record["preprocessing"])
+    preprocessing = record.preprocessing
+    assert preprocessing is not None
     width = None
     if encoder.frozen:  # the run began at the backbone's features, and holds nothing before them
         backbone = load_backbone(encoder)
@@ -40,11 +39,11 @@ def assemble(chosen: Chosen) -> tuple[Card, State]:
         preprocessing, width = backbone.preprocessing, backbone.width
     elif encoder.pretrained:
         projected = encoder.dim is not None
-        width = state["encoder.1.weight"].shape[1] if projected else record["contract"]["dimension"]
-    val = chosen.adjusted(chosen.trained).val
+        width = state["encoder.1.weight"].shape[1] if projected else record.contract.dimension
+    val = chosen.arm.adjust(chosen.trained).val
     assert val is not None
     card = Card(
-        classes=tuple(data["classes"]),
+        classes=data.classes,
         temperature=fit_temperature(val.logits, val.labels),
         preprocessing=preprocessing,
         encoder=replace(encoder, weights=None),
@@ -52,8 +51,8 @@ def assemble(chosen: Chosen) -> tuple[Card, State]:
         head=head,
         scale=scale,
         contract=_contract(chosen),
-        feature_names=data["feature_names"] and tuple(data["feature_names"]),
-        reading={key: data["spec"][key] for key in INHERITED_KEYS if data["spec"].get(key)},
+        feature_names=data.feature_names,
+        reading={key: data.spec[key] for key in INHERITED_KEYS if data.spec.get(key)},
         origin=_origin(chosen),
     )
     return card, {key: tensor.contiguous() for key, tensor in state.items()}
@@ -61,24 +60,24 @@ def assemble(chosen: Chosen) -> tuple[Card, State]:
 
 def _head(chosen: Chosen, state: State) -> tuple[HeadSpec, float | None, State]:
     """The head to ship, its scale and its tensors. Every scale policy ends as a fixed number."""
-    spec, scale, trained = chosen.recipe.head, chosen.record["scale"], chosen.trained
+    spec, scale, trained = chosen.recipe.head, chosen.record.scale, chosen.trained
     tensors = {key: tensor for key, tensor in state.items() if key.startswith("head.")}
-    shift = np.zeros(len(chosen.reader.train_counts))
+    shift = np.zeros(len(chosen.arm.reader.train_counts))
     match chosen.arm.spec.adjust:
         case "logit_adjust":  # a shift after the head suits users' own heads too
-            shift = chosen.adjusted(replace(trained, bias=None)).bias  # type: ignore[assignment]
+            shift = chosen.arm.adjust(replace(trained, bias=None)).bias  # type: ignore[assignment]
         case "tau_norm":
             spec = HeadSpec(bias=False, eps=spec.eps)
-            tensors = {"head.weight": _tensor(chosen.adjusted(trained).weights)}
+            tensors = {"head.weight": _tensor(chosen.arm.adjust(trained).weights)}
         case "nearest_mean":
             spec = HeadSpec(
                 normalise_features=True, normalise_weights=True, bias=False, eps=spec.eps
             )
-            scale, tensors = chosen.strength, {"head.weight": _tensor(trained.class_means)}
+            scale, tensors = chosen.arm.strength, {"head.weight": _tensor(trained.class_means)}
     tensors["shift"] = _tensor(shift)
     if spec.scaled:
         tensors = {key: t for key, t in tensors.items() if not key.startswith("head.scale.")}
-        return spec, scale, tensors | {"head.scale.value": torch.tensor(float(scale))}
+        return spec, scale, tensors | {"head.scale.value": torch.tensor(float(scale or 1))}
     return spec, None, tensors
 
 
@@ -88,21 +87,21 @@ def _tensor(array: np.ndarray | None) -> Tensor:
 
 def _contract(chosen: Chosen) -> dict[str, object]:
     adjust = chosen.arm.spec.adjust
-    strength = {METHODS[adjust].setting: chosen.strength} if adjust in METHODS else {}
-    return adjusted_contract(chosen.record["contract"], adjust) | strength
+    strength = {METHODS[adjust].setting: chosen.arm.strength} if adjust in METHODS else {}
+    return vars(adjusted_contract(chosen.record.contract, adjust)) | strength
 
 
 def _origin(chosen: Chosen) -> dict[str, object]:
-    encoder, data = chosen.recipe.encoder, chosen.reader.data
-    libraries = ["torch", *[encoder.kind] * encoder.pretrained]
+    encoder, data = chosen.recipe.encoder, chosen.arm.reader.data
+    libraries = ["torch", encoder.kind] if encoder.pretrained else ["torch"]
     return {
         "arm": chosen.arm.spec.name,
         "reason": chosen.reason,
-        "seed": chosen.record["spec"]["seed"],
+        "seed": chosen.record.spec.seed,
         "run": chosen.run,
-        "metric": chosen.metric,
+        "metric": chosen.arm.metric,
         "validation_score": chosen.score,
-        "data": data["name"],
-        "data_fingerprint": data["fingerprint"],
+        "data": data.name,
+        "data_fingerprint": data.fingerprint,
         "versions": {"headtohead": __version__} | {n: metadata.version(n) for n in libraries},
     }

@@ -17,7 +17,6 @@ from headtohead.serving.card import Card
 from headtohead.serving.choice import Chosen
 from headtohead.serving.classifier import Classifier
 from headtohead.spec.model import EncoderSpec
-from headtohead.spec.parse import parse
 from headtohead.spec.preprocessing import Preprocessing
 from headtohead.training.devices import full_float32
 from headtohead.training.features import FeatureCache
@@ -44,7 +43,7 @@ def difference(found: np.ndarray, expected: np.ndarray, what: str) -> float:
 @full_float32()
 def check_logits(module: Classifier, card: Card, chosen: Chosen) -> dict[str, float]:
     """The head on the saved validation features; then the whole, which needs no data."""
-    val = chosen.adjusted(chosen.trained).val
+    val = chosen.arm.adjust(chosen.trained).val
     assert val is not None
     from_features = module.logits(torch.tensor(val.features)).numpy()
     inputs = _probes(card)
@@ -75,16 +74,14 @@ def _batch(inputs: np.ndarray | ImagesInMemory, preprocessing: Preprocessing) ->
 
 def _original_logits(chosen: Chosen, card: Card, inputs: np.ndarray | ImagesInMemory) -> np.ndarray:
     """By the study's own route: its feature cache, its run's record and its adjustment."""
-    spec, preprocessing = (
-        chosen.recipe.encoder,
-        parse(Preprocessing, chosen.record["preprocessing"]),
-    )
+    spec, preprocessing = chosen.recipe.encoder, chosen.record.preprocessing
+    assert preprocessing is not None
     if spec.frozen and isinstance(inputs, ImagesInMemory):
         inputs = FeatureCache(load_backbone(spec), spec.kind, _ON_CPU).encode(inputs)
     network = _original_network(chosen, card, preprocessing.shape)
     features = network.encoder(Standardise(preprocessing)(_batch(inputs, preprocessing)))
     seen = Outputs(network.head(features).numpy(), np.zeros(_PROBES), features=features.numpy())
-    adjusted = chosen.adjusted(replace(chosen.trained, val=seen)).val
+    adjusted = chosen.arm.adjust(replace(chosen.trained, val=seen)).val
     assert adjusted is not None
     return adjusted.logits
 
@@ -98,7 +95,7 @@ def _original_network(chosen: Chosen, card: Card, shape: tuple[int, ...]) -> Net
         torch.default_generator.manual_seed(torch.initial_seed() ^ 1)
         encoder, width = build_encoder(spec, shape, backbone)
     head_alone = replace(recipe, encoder=EncoderSpec("identity"))
-    network = build_network(head_alone, (width,), len(card.classes), chosen.record["steps"], (0, 0))
+    network = build_network(head_alone, (width,), len(card.classes), chosen.record.steps, (0, 0))
     network.encoder = encoder
     network.load_state_dict(trained_state(chosen))
     return network.eval()

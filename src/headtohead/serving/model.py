@@ -76,7 +76,11 @@ def load(
 ) -> Model:
     """The model that `headtohead export` wrote to the folder `path`.
 
-    A model with your own head or encoder loads only if `config_dir` names the folder of that code.
+    Args:
+        path: The exported model's folder.
+        device: Where it predicts: auto, cpu, cuda, cuda:1 or mps.
+        config_dir: The folder, or folders, of your own head's or encoder's code. A model that
+            needs such code loads only if you give it.
     """
     folders = [config_dir] if isinstance(config_dir, str | os.PathLike) else config_dir or []
     place = choose_device(str(device))

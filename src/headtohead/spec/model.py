@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from headtohead.errors import InputError
+from headtohead.spec.fields import Part, setting
 from headtohead.spec.parse import require
 
 DEFAULT_SCALE = 16.0
@@ -43,18 +44,18 @@ class OwnCode:
 
 @dataclass(frozen=True)
 class EncoderSpec:
-    kind: str
+    kind: str  # a name in models.encoders.BODIES, timm, torchvision or own
     dim: int | None = None  # None: the encoder's own; otherwise a last linear layer gives it
-    hidden: tuple[int, ...] = ()
-    channels: tuple[int, ...] = ()
-    depth: int | None = None
-    dropout: float = 0.0
-    name: str | None = None
-    weights: str | None = None
+    hidden: tuple[int, ...] = ()  # widths of the hidden layers
+    channels: tuple[int, ...] = ()  # of each convolution
+    depth: int | None = None  # a ResNet's layers
+    dropout: float = 0.0  # after each hidden layer
+    name: str | None = None  # of a pretrained model
+    weights: str | None = None  # a local safetensors file, in place of the download
     weights_hash: str | None = None  # filled in once the weights are loaded
-    frozen: bool = False
-    image_size: int | None = None
-    centre: bool = False
+    frozen: bool = False  # whether a pretrained model stays as it is
+    image_size: int | None = None  # None: the data's, or the pretrained model's
+    centre: bool = False  # subtract the mean training feature
     own: OwnCode | None = None
 
     def __post_init__(self) -> None:
@@ -104,10 +105,10 @@ class EncoderSpec:
 
 @dataclass(frozen=True)
 class HeadSpec:
-    normalise_features: bool = False
-    normalise_weights: bool = False
-    bias: bool = True
-    eps: float = DEFAULT_EPS
+    normalise_features: bool = setting(False, Part.DESCRIBED, lambda head: not head.own)
+    normalise_weights: bool = setting(False, Part.DESCRIBED, lambda head: not head.own)
+    bias: bool = setting(True, Part.DESCRIBED, lambda head: not head.own)
+    eps: float = DEFAULT_EPS  # the least that a vector is divided by
     own: OwnCode | None = None
 
     def __post_init__(self) -> None:
@@ -129,11 +130,17 @@ class HeadSpec:
 
 @dataclass(frozen=True)
 class ScaleSpec:
-    policy: Literal["fixed", "learned", "scheduled", "adacos_fixed", "adacos_dynamic"] = "fixed"
-    value: float = DEFAULT_SCALE  # learned: where it starts; scheduled: where it ends
-    start: float = 1.0  # scheduled
-    low: float = SCALE_BOUNDS[0]
-    high: float = SCALE_BOUNDS[1]
+    policy: Literal["fixed", "learned", "scheduled", "adacos_fixed", "adacos_dynamic"] = setting(
+        "fixed", Part.DESCRIBED
+    )
+    # Where a learned scale starts, and a scheduled one ends.
+    value: float = setting(
+        DEFAULT_SCALE, Part.PER_MEMBER | Part.PER_ARM, lambda scale: "adacos" not in scale.policy
+    )
+    start: float = setting(1.0, Part.PER_MEMBER, lambda scale: scale.policy == "scheduled")
+    # The bounds of a learned scale.
+    low: float = setting(SCALE_BOUNDS[0], Part.DESCRIBED, lambda scale: scale.policy == "learned")
+    high: float = setting(SCALE_BOUNDS[1], Part.DESCRIBED, lambda scale: scale.policy == "learned")
 
     def __post_init__(self) -> None:
         for key in ("value", "start", "low", "high"):
@@ -145,9 +152,12 @@ class ScaleSpec:
 
 @dataclass(frozen=True)
 class LossSpec:
-    kind: Literal["cross_entropy", "cosface", "arcface"] = "cross_entropy"
-    margin: float = 0.0
-    label_smoothing: float = 0.0
+    kind: Literal["cross_entropy", "cosface", "arcface"] = setting("cross_entropy", Part.DESCRIBED)
+    # Taken from the true class's cosine (CosFace), or added to its angle in radians (ArcFace).
+    margin: float = setting(
+        0.0, Part.PER_MEMBER | Part.PER_ARM, lambda loss: loss.kind != "cross_entropy"
+    )
+    label_smoothing: float = 0.0  # the share of the target that is spread over all classes
 
     def __post_init__(self) -> None:
         require(0 <= self.margin <= math.pi / 2, "loss.margin", self.margin, "from 0 to π/2")

@@ -1,4 +1,8 @@
-"""Plain mappings (composed config, saved JSON) to frozen dataclasses, and back."""
+"""Plain mappings (composed config, saved JSON) to dataclasses, and back.
+
+OmegaConf's structured configs take no Literal and no union with a dataclass, and pydantic is
+compiled, so the offline GPU check could not carry it.
+"""
 
 import dataclasses
 import functools
@@ -8,77 +12,131 @@ from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from headtohead.errors import InputError, unknown
+from headtohead.spec.fields import Part, part_of
 
 Spec = TypeVar("Spec")
-_hints: Callable[[type], dict[str, Any]] = functools.cache(get_type_hints)
+Converter = Callable[[Any, str], Any]  # a value and its dotted name
 _WANTED = {bool: "true or false", int: "a whole number", float: "a finite number", str: "text"}
 
 
-def parse(kind: type[Spec], values: Any, where: str = "") -> Spec:
-    """Build `kind` from `values`, refusing unknown keys and wrong types by their dotted name."""
+def parse(kind: type[Spec], values: Any, where: str = "", trusted: bool = False) -> Spec:
+    """Build `kind` from `values`, refusing unknown keys and wrong types by their dotted name.
+
+    `trusted` is for our own results: numbers pass as they are, and unknown keys are skipped.
+    """
+    if isinstance(values, kind):
+        return values
     if not isinstance(values, Mapping):
         raise InputError(f"{where} must be a group of keys, not {values!r}.")
-    hints = _hints(kind)
-    prefix = f"{where}." if where else ""
-    for key in values:
-        if key not in hints:
-            raise unknown("key", f"{prefix}{key}", (prefix + name for name in hints))
-    for field in dataclasses.fields(kind):  # type: ignore[arg-type]
-        needed = field.default is field.default_factory is dataclasses.MISSING
-        if needed and field.name not in values:
-            raise InputError(f"{prefix}{field.name} is missing. Give it a value.")
-    return kind(**{key: _convert(hints[key], v, prefix + key) for key, v in values.items()})
+    converters, prefix = _converters(kind, trusted), f"{where}." if where else ""  # type: ignore
+    arguments = {}
+    for key, value in values.items():
+        if key in converters:
+            name, convert = converters[key]
+            arguments[name] = convert(value, prefix + key)
+        elif not trusted:
+            raise unknown("key", f"{prefix}{key}", (prefix + name for name in converters))
+    for key, field, default in _fields(kind):  # type: ignore[arg-type]
+        if default is dataclasses.MISSING and field.name not in arguments:
+            raise InputError(f"{prefix}{key} is missing. Give it a value.")
+    return kind(**arguments)
 
 
-def _convert(hint: Any, value: Any, where: str) -> Any:
+@functools.cache
+def _fields(kind: type) -> list[tuple[str, dataclasses.Field[Any], Any]]:
+    """Each field with its key, which for `class_` is `class`, and its default."""
+    return [
+        (
+            field.name.removesuffix("_"),
+            field,
+            field.default_factory() if callable(field.default_factory) else field.default,
+        )
+        for field in dataclasses.fields(kind)
+    ]
+
+
+@functools.cache
+def _converters(kind: type, trusted: bool) -> dict[str, tuple[str, Converter]]:
+    hints = get_type_hints(kind)
+    return {key: (f.name, _converter(hints[f.name], trusted)) for key, f, _ in _fields(kind)}
+
+
+def _converter(hint: Any, trusted: bool) -> Converter:
     origin, arguments = get_origin(hint), get_args(hint)
-    if hint is Any:
-        return value
-    if origin in (Union, types.UnionType):
-        return _convert_union(arguments, value, where)
-    if origin is Literal:
-        if value not in arguments:
-            raise unknown(where, value, map(str, arguments))
-        return value
-    if origin is tuple:
-        items = value if isinstance(value, list | tuple) else [value]
-        return tuple(_convert(arguments[0], item, where) for item in items)
-    if origin is dict:
-        if not isinstance(value, Mapping):
-            raise InputError(f"{where} takes named values, as in {where}.NAME=…, not {value!r}.")
-        return {str(k): _convert(arguments[1], v, f"{where}.{k}") for k, v in value.items()}
     if dataclasses.is_dataclass(hint):
-        return parse(hint, value, where)  # type: ignore[arg-type]
-    if hint is float and type(value) in (int, float) and math.isfinite(value):
-        return float(value)
-    if hint is str and type(value) is int:
-        return str(value)
-    if hint is not float and type(value) is hint:
-        return value
-    raise InputError(f"{where} must be {_WANTED[hint]}, not {value!r}.")
+        return lambda value, where: parse(hint, value, where, trusted)  # type: ignore[arg-type]
+    if hint is Any or (trusted and not _holds_a_dataclass(hint)):
+        return lambda value, where: value
+    if origin in (Union, types.UnionType):
+        options = [_converter(each, trusted) for each in arguments if each is not type(None)]
+        return functools.partial(_one_of, options, type(None) in arguments)
+    if origin is Literal:
+        return functools.partial(_choice, arguments)
+    if origin in (tuple, list):
+        return functools.partial(_sequence, origin, _converter(arguments[0], trusted))
+    if origin is dict:
+        return functools.partial(_mapping, _converter(arguments[1], trusted))
+    return functools.partial(_scalar, hint)
 
 
-def _convert_union(options: tuple[Any, ...], value: Any, where: str) -> Any:
-    if value is None and type(None) in options:
+def _holds_a_dataclass(hint: Any) -> bool:
+    return dataclasses.is_dataclass(hint) or any(map(_holds_a_dataclass, get_args(hint)))
+
+
+def _one_of(options: list[Converter], nullable: bool, value: Any, where: str) -> Any:
+    if value is None and nullable:
         return None
-    *others, last = (option for option in options if option is not type(None))
-    for option in others:
+    for convert in options[:-1]:
         try:
-            return _convert(option, value, where)
+            return convert(value, where)
         except InputError:
             continue
-    return _convert(last, value, where)
+    return options[-1](value, where)
+
+
+def _choice(choices: tuple[Any, ...], value: Any, where: str) -> Any:
+    if value not in choices:
+        # A lone choice is `auto` beside a number, whose own message is the one that is shown.
+        raise unknown(where, value, map(str, choices)) if choices[1:] else InputError(where)
+    return value
+
+
+def _sequence(kind: type, convert: Converter, value: Any, where: str) -> Any:
+    items = value if isinstance(value, list | tuple) else [value]
+    return kind(convert(item, where) for item in items)
+
+
+def _mapping(convert: Converter, value: Any, where: str) -> dict[str, Any]:
+    if not isinstance(value, Mapping):
+        raise InputError(f"{where} takes named values, as in {where}.NAME=…, not {value!r}.")
+    return {str(key): convert(item, f"{where}.{key}") for key, item in value.items()}
+
+
+def _scalar(kind: type, value: Any, where: str) -> Any:
+    if kind is float and type(value) in (int, float) and math.isfinite(value):
+        return float(value)
+    if kind is str and type(value) is int:
+        return str(value)
+    if kind is not float and type(value) is kind:
+        return value
+    raise InputError(f"{where} must be {_WANTED[kind]}, not {value!r}.")
 
 
 def plain(spec: Any) -> Any:
-    """A spec as the dicts and lists that JSON holds."""
+    """A dataclass as the dicts and lists that JSON holds."""
+    if spec is None or isinstance(spec, str | int | float):
+        return spec
     if dataclasses.is_dataclass(spec):
-        return {field.name: plain(getattr(spec, field.name)) for field in dataclasses.fields(spec)}
+        kind: Any = type(spec)
+        values = ((key, getattr(spec, f.name), f, default) for key, f, default in _fields(kind))
+        return {
+            key: plain(value)
+            for key, value, field, default in values
+            if not (Part.OPTIONAL in part_of(field) and value == default)
+        }
     if isinstance(spec, Mapping):
         return {key: plain(value) for key, value in spec.items()}
-    if isinstance(spec, list | tuple):
-        return [plain(item) for item in spec]
-    return spec
+    return [plain(item) for item in spec] if isinstance(spec, list | tuple) else spec
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

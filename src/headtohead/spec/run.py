@@ -1,28 +1,33 @@
 """One training run: what decides its result, and what only decides how it is executed."""
 
 from dataclasses import dataclass
-from typing import Literal
+from functools import cached_property
+from typing import Any, Literal
 
 from headtohead.errors import InputError
 from headtohead.spec.data import Augment
+from headtohead.spec.fields import Part, setting
 from headtohead.spec.model import EncoderSpec, HeadSpec, LossSpec, OwnCode, ScaleSpec
-from headtohead.spec.parse import require
+from headtohead.spec.parse import flatten, plain, require
 
 Auto = Literal["auto"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class OptimSpec:
     name: Literal["sgd", "adamw"]
-    lr: Auto | float
-    weight_decay: Auto | float
+    lr: Auto | float = setting(part=Part.PER_MEMBER | Part.PER_ARM)
+    weight_decay: Auto | float = setting(part=Part.PER_MEMBER | Part.PER_ARM)
     momentum: float
     schedule: Literal["cosine", "step", "constant"]
     warmup_epochs: float
     milestones: tuple[float, ...]
     gamma: float
     backbone_lr_factor: float
-    bias_lr_factor: Auto | float
+    # It only undoes the scaling of the rate, so reports do not list it as a difference.
+    bias_lr_factor: Auto | float = setting(
+        part=Part.PER_MEMBER | Part.PER_ARM, used=lambda _: False
+    )
 
     def __post_init__(self) -> None:
         for key in ("lr", "gamma", "backbone_lr_factor", "bias_lr_factor"):
@@ -36,19 +41,22 @@ class OptimSpec:
         require(all(0 < m < 1 for m in self.milestones), "optim.milestones", self.milestones, rule)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """How a model is trained. Each `auto` is settled against the data before a run is made."""
+    """How a model is trained. conf/config.yaml has the defaults, and explains them.
 
-    encoder: EncoderSpec
-    head: HeadSpec
-    scale: ScaleSpec | None
-    loss: LossSpec
+    Each `auto` is resolved against the data before a run is made.
+    """
+
+    encoder: EncoderSpec = setting(part=Part.BATCHES)
+    head: HeadSpec = setting(part=Part.TREATMENT)
+    scale: ScaleSpec | None = setting(part=Part.TREATMENT)
+    loss: LossSpec = setting(part=Part.TREATMENT)
     optim: OptimSpec
-    epochs: int
-    batch_size: int
-    augment: Auto | Augment
-    sampling: Literal["instance", "class_balanced"]
+    epochs: int = setting(part=Part.BATCHES)
+    batch_size: int = setting(part=Part.BATCHES)
+    augment: Auto | Augment = setting(part=Part.BATCHES)
+    sampling: Literal["instance", "class_balanced"] = setting(part=Part.BATCHES | Part.TREATMENT)
     checkpoint: Literal["last", "best_accuracy", "best_balanced_accuracy", "best_nll"]
     precision: Literal["auto", "float32", "bfloat16", "float16"]
 
@@ -64,6 +72,17 @@ class Recipe:
             raise InputError(f"loss={self.loss.kind} puts a margin on cosines. Use head=cosine.")
         if self.scale and self.scale.policy.startswith("adacos") and not self.head.angular:
             raise InputError("AdaCos sets the scale of cosines. Use head=cosine.")
+
+    @cached_property
+    def identity(self) -> dict[str, Any]:
+        values = plain(self)
+        del values["encoder"]["weights"]  # a path; `weights_hash` stands for what is in it
+        return values
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        """`identity` by dotted key."""
+        return flatten(self.identity)
 
     @property
     def own_code(self) -> list[OwnCode]:
@@ -83,7 +102,7 @@ class RunSpec:
 
 @dataclass(frozen=True)
 class Runtime:
-    """How runs are executed. None of it is part of a run's identity."""
+    """How runs are executed. None of it is part of a run's identity. See conf/config.yaml."""
 
     device: str
     deterministic: bool

@@ -1,12 +1,12 @@
 """A comparison: its arms, their budget and what decides between them."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from headtohead.errors import InputError
 from headtohead.spec.data import DataSpec
 from headtohead.spec.limits import check_limit
-from headtohead.spec.parse import require
+from headtohead.spec.parse import flatten, plain, require
 from headtohead.spec.run import Auto, Recipe, Runtime
 
 # Final seeds count up from `seed`, and must stay clear of the one that tuning uses.
@@ -64,6 +64,10 @@ class ArmSpec:
         if self.adjust == "tau_norm" and not head.plain_linear:
             raise InputError(f"Arm {self.name}: adjust=tau_norm needs a linear head.")
 
+    @property
+    def identity(self) -> dict[str, Any]:
+        return self.recipe.settings | flatten({"search": plain(self.search), "adjust": self.adjust})
+
     def key_of(self, name: str) -> str:
         """The dotted setting that the search dimension `name` varies."""
         span = self.search[name]
@@ -72,6 +76,8 @@ class ArmSpec:
 
 @dataclass(frozen=True)
 class StudySpec:
+    """conf/config.yaml has the defaults, and explains them."""
+
     arms: tuple[ArmSpec, ...]  # the first is the baseline
     trials: int
     seeds: int

@@ -11,23 +11,41 @@ from typing import Any
 import numpy as np
 from filelock import FileLock, Timeout
 
-from headtohead.spec.parse import plain
-from headtohead.spec.run import Recipe, RunSpec
+from headtohead.spec.parse import parse, plain
+from headtohead.spec.preprocessing import Preprocessing
+from headtohead.spec.run import RunSpec
 from headtohead.store import files
+from headtohead.store.results import Contract
 
-FORMAT = 1
+FORMAT = 2  # of a study's folder: its manifest and its runs
 Arrays = Mapping[str, np.ndarray]
 
 
-def recipe_identity(recipe: Recipe) -> dict[str, Any]:
-    values = plain(recipe)
-    del values["encoder"]["weights"]  # a path; `weights_hash` stands for what is in it
-    return values
+@dataclass(frozen=True)
+class RunRecord:
+    """The schema of run.json."""
+
+    spec: RunSpec
+    diverged_at: int | None  # the epoch
+    kept_epoch: int | None
+    steps: int
+    curves: dict[str, list[float | None]]
+    scale: float | None
+    contract: Contract
+    validity: dict[str, dict[str, int]]  # counts of kinds of feature, by set
+    preprocessing: Preprocessing | None
+    cost: dict[str, Any]
+    versions: dict[str, str]
+    device: str
+    finished: str
+    seconds: float  # its share of its stack's
+    stack: int  # how many runs trained together
+    shared: dict[str, str]  # by part, the name of its file in `shared/`
+    skipped_steps: int = 0
 
 
 def run_id(spec: RunSpec) -> str:
-    identity = [recipe_identity(spec.recipe), spec.seed, spec.role, spec.data_fingerprint]
-    return files.digest(identity)
+    return files.digest([spec.recipe.identity, spec.seed, spec.role, spec.data_fingerprint])
 
 
 def extra_part(index: int) -> str:
@@ -111,22 +129,20 @@ class RunFolder:
         except OSError:  # a folder that we may only read
             return False
 
-    def record(self) -> dict[str, Any]:
-        record = files.read_json(self.record_file)
-        files.check_format(record.get("format"), FORMAT, self.record_file)
-        return record
+    def record(self) -> RunRecord:
+        values = files.read_json(self.record_file)
+        files.check_format(values.pop("format", None), FORMAT, self.record_file)
+        return parse(RunRecord, {k: v for k, v in values.items() if k not in ("files", "checksum")})
 
     def arrays(self, part: str) -> dict[str, np.ndarray]:
         return files.read_arrays(self.path / f"{part}.npz")
 
-    def save(
-        self, record: Mapping[str, Any], parts: Sequence[str], shared: Mapping[str, str]
-    ) -> None:
+    def save(self, record: RunRecord, parts: Sequence[str]) -> None:
         """Declare the run finished, once `parts` and any weights are written."""
         written = [self.path / f"{part}.npz" for part in parts]
         written += [self.weights] if self.weights.exists() else []
         checksums = {path.name: files.checksum(path) for path in written}
-        whole = files.strict({"format": FORMAT, **record, "files": checksums, "shared": shared})
+        whole = files.strict({"format": FORMAT, **plain(record), "files": checksums})
         files.write_json(self.record_file, {**whole, "checksum": files.digest(whole)})
         files.remove([self.failure_file])
 

@@ -4,17 +4,19 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import NoReturn, TypeVar
 
 from filelock import FileLock
 
 from headtohead.errors import InputError
+from headtohead.spec.parse import plain
 from headtohead.store import files
 from headtohead.store.destination import Destination, check_folder
+from headtohead.store.manifest import KINDS, Manifest, StudyManifest, SweepManifest, read_manifest
 from headtohead.store.reports import LEDGER, saved_kind
 from headtohead.store.runs import FORMAT, RunFolder, lock_at
 
-Manifest = dict[str, Any]
+Kind = TypeVar("Kind", StudyManifest, SweepManifest)
 DEFAULT_PARENT = Path("outputs")
 _PLAIN_NAMES = ("locks/study", "launcher/launcher.log", "launcher/optimization_results.yaml")
 
@@ -62,47 +64,63 @@ class StudyFolder:
                 f"{self.path} holds no study.json. Give the folder that compare or train printed."
             )
         try:
-            manifest = files.read_json(self.manifest_file)
-            stated = manifest.pop("checksum", None)
+            values = files.read_json(self.manifest_file)
+            stated = values.pop("checksum", None)
         except (ValueError, AttributeError, TypeError):
-            manifest, stated = {}, None
+            values, stated = {}, None
         except OSError as error:
             raise InputError(f"Cannot read {self.manifest_file}: {error.strerror}.") from error
-        if isinstance(manifest.get("format"), int):
-            files.check_format(manifest["format"], FORMAT, self.manifest_file)
-        if stated != files.digest(manifest):
+        if isinstance(values.get("format"), int):
+            files.check_format(values["format"], FORMAT, self.manifest_file)
+        if stated != files.digest(values):
             raise InputError(
                 f"{self.manifest_file} is damaged, or headtohead did not write it. For a study, "
                 "restore it, or move it away and repeat the command, which reuses the finished "
                 "runs. Otherwise choose another folder."
             )
-        return manifest
+        return read_manifest(values)
 
-    def check_usable(self, kind: str) -> None:
-        """Refuse a folder whose contents we would overwrite or mix with."""
+    def open(self, kind: type[Kind]) -> Kind:
+        """The manifest, or an empty one. Refuses a folder that we would overwrite or mix with."""
+        if self.exists():
+            manifest = self.read()
+            if not isinstance(manifest, kind):
+                self._refuse(KINDS[type(manifest)])
+            return manifest
         check_folder(self.path)
-        found = self.read()["kind"] if self.exists() else kind
-        if not self.exists() and not any(self.path.glob("runs/*/run.json")):
-            found = "report" if saved_kind(self.path) else kind
+        if not any(self.path.glob("runs/*/run.json")):
+            if saved_kind(self.path):
+                self._refuse("report")
             # All other names in a study are checksums, which no file of a user's has by chance.
             Destination(self.path, lambda path: not path.stat().st_size).check(_PLAIN_NAMES)
-        if found != kind:
-            raise InputError(f"{self.path} already holds a {found}. Choose another out=.")
+        return kind()
+
+    def _refuse(self, found: str) -> NoReturn:
+        raise InputError(f"{self.path} already holds a {found}. Choose another out=.")
 
     def remove_partials(self) -> None:
         files.remove_partials(self.path, "splits", "shared", "runs/*", "stacks/*", "launcher/**")
 
     @contextmanager
-    def editing(self, kind: str) -> Iterator[Manifest]:
+    def editing(self, kind: type[Kind]) -> Iterator[Kind]:
         """The manifest, saved afterwards. One process edits at a time."""
         with self.lock("study"):
-            self.check_usable(kind)
-            manifest = self.read() if self.exists() else {"format": FORMAT, "kind": kind}
+            manifest = self.open(kind)
             yield manifest
-            whole = files.strict(manifest)
+            whole = files.strict({"format": FORMAT, "kind": KINDS[kind], **plain(manifest)})
             files.write_json(self.manifest_file, {**whole, "checksum": files.digest(whole)})
 
     def save_split(self, fingerprint: str, ids: Mapping[str, Sequence[str]]) -> None:
         path = self.path / "splits" / f"{fingerprint}.json"
         if not path.exists():
             files.write_json(path, {"format": FORMAT, **ids})
+
+
+def study_folders(path: Path) -> list[StudyFolder]:
+    """The study at `path`, or those that a sweep of studies left under it."""
+    if not path.is_dir():
+        raise InputError(f"{path} is no folder. Give the one that compare or train printed.")
+    if StudyFolder(path).exists():
+        return [StudyFolder(path)]
+    inside = [StudyFolder(child) for child in sorted(path.iterdir())]
+    return [folder for folder in inside if folder.exists()] or [StudyFolder(path)]

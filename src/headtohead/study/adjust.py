@@ -1,12 +1,12 @@
 """Arms that change a trained model's head without training it further."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from headtohead.analysis.records import Outputs, SeedRecord
+from headtohead.store.results import Contract
 
 _TAUS = tuple(step / 5 for step in range(11))
 _SCALES = tuple(round(2 ** (step / 2), 1) for step in range(2, 15))
@@ -83,6 +83,6 @@ def adjusted(
     )
 
 
-def adjusted_contract(trained: Mapping[str, Any], method: str) -> dict[str, Any]:
+def adjusted_contract(trained: Contract, method: str) -> Contract:
     formula = METHODS[method].formula if method in METHODS else "{trained}"
-    return {**trained, "formula": formula.format(trained=trained["formula"])}
+    return replace(trained, formula=formula.format(trained=trained.formula))

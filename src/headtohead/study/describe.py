@@ -2,10 +2,9 @@
 
 from typing import Any
 
-from headtohead.spec.parse import flatten
+from headtohead.spec.fields import unused_keys
 from headtohead.spec.run import Recipe
 from headtohead.spec.study import ArmSpec
-from headtohead.store.runs import recipe_identity
 from headtohead.study.adjust import METHODS
 
 # (normalise features, normalise weights, bias) to a short name and a description.
@@ -21,14 +20,6 @@ _HEADS = {
 }
 _POLICIES = {"adacos_fixed": "AdaCos's fixed", "adacos_dynamic": "AdaCos's dynamic"}
 _MARGINS = {"cosface": "CosFace", "arcface": "ArcFace"}
-# Every arm is given its own, by tuning or by suiting them to the head.
-OWN_TO_EACH_ARM = {
-    "optim.lr",
-    "optim.weight_decay",
-    "optim.bias_lr_factor",
-    "scale.value",
-    "loss.margin",
-}
 
 
 def _head(recipe: Recipe) -> tuple[str, str]:
@@ -66,15 +57,8 @@ def caveat(arm: ArmSpec) -> str | None:
 
 def settings_of(arm: ArmSpec) -> dict[str, Any]:
     """The arm's dotted settings, less those that are tuned or that it does not use."""
-    values = flatten(recipe_identity(arm.recipe)) | {"adjust": arm.adjust}
-    unused = {arm.key_of(name) for name in arm.search} | {"optim.bias_lr_factor"}
-    policy = arm.recipe.scale and arm.recipe.scale.policy
-    unused |= set() if policy == "scheduled" else {"scale.start"}
-    unused |= set() if policy == "learned" else {"scale.low", "scale.high"}
-    unused |= {"scale.value"} if policy and policy.startswith("adacos") else set()
-    unused |= {"loss.margin"} if arm.recipe.loss.kind not in _MARGINS else set()
-    if arm.recipe.head.own:
-        unused |= {"head.normalise_features", "head.normalise_weights", "head.bias"}
+    unused = {*unused_keys(arm.recipe), *map(arm.key_of, arm.search)}
+    values = arm.recipe.settings | {"adjust": arm.adjust}
     return {k: v for k, v in values.items() if k not in unused and v not in (None, [])}
 
 

@@ -2,20 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 
-from headtohead.spec.parse import flatten
-from headtohead.store.runs import recipe_identity
-from headtohead.study.describe import OWN_TO_EACH_ARM
-from headtohead.study.evidence import TestedArm
+from headtohead.spec.fields import Part, plays
+from headtohead.spec.run import Recipe
+from headtohead.study.tested import TestedArm
 
-# Settings in which arms may differ and still be a fair comparison of heads.
-_MAY_DIFFER = ("head", "scale", "loss", "sampling")
 _TUNED_FOR_EVERY_ARM = ("lr", "weight_decay")
 
 
 def unequal_treatment(arms: Sequence[TestedArm]) -> Iterator[str]:
-    settings = [flatten(recipe_identity(arm.spec.recipe)) for arm in arms]
+    settings = [arm.spec.recipe.settings for arm in arms]
     for key in dict.fromkeys(key for each in settings for key in each):
-        if key not in OWN_TO_EACH_ARM and key.partition(".")[0] not in _MAY_DIFFER:
+        if not plays(Recipe, key, Part.PER_ARM | Part.TREATMENT):
             yield from unmatched(key + " is", arms, [each.get(key) for each in settings])
     tried = [len(arm.candidates) or 1 for arm in arms]
     yield from unmatched("The number of settings tried is", arms, tried)

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from headtohead.errors import InputError
-from headtohead.report.findings import Record
-from headtohead.spec.parse import parse
-from headtohead.spec.study import ArmSpec
-from headtohead.store.studies import Manifest, StudyFolder
-from headtohead.study.adjust import METHODS, adjusted
-from headtohead.study.reader import RunReader
+from headtohead.store.manifest import StudyManifest
+from headtohead.store.results import Results
+from headtohead.store.studies import StudyFolder
+from headtohead.study.saved_study import tested_in
+from headtohead.study.saved_sweep import saved_sweep
+from headtohead.study.tested import TestedArm
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,31 +34,26 @@ class RunOutputs:
         return {k: np.asarray(v) for k, v in vars(self).items() if k != "seed" and v is not None}
 
 
-def final_outputs(path: Path | None, results: Record, arm: str) -> list[RunOutputs | None]:
+def final_outputs(path: Path | None, results: Results, arm: str) -> list[RunOutputs | None]:
     """None stands for a run that diverged."""
-    if path is None or not StudyFolder(path).exists() or "runs" not in results["arms"][arm]:
-        raise InputError(
-            "These results lie apart from their runs. Use Result.open on the folder that compare "
-            "or train printed."
-        )
-    folder, summary = StudyFolder(path), results["arms"][arm]
-    manifest = folder.read()
-    data = manifest.get("data") or manifest["datasets"][results["data"]["fingerprint"]]
-    reader, method = RunReader(folder, data), _adjustments(manifest).get(arm, "none")
-    reader.verify(summary["runs"])
-    strength = summary["chosen"][METHODS[method].setting] if method in METHODS else None
-    eps, found = summary["contract"]["eps"], list[RunOutputs | None]()
-    for run in summary["runs"]:
-        model = adjusted(reader.whole(run), method, strength, reader.train_counts, eps)
-        test, val = model.test, model.val
-        if test is None or val is None:
-            found.append(None)
-            continue
-        tested = (test.logits, test.labels, test.ids, test.groups, test.features)
-        found.append(
-            RunOutputs(model.seed, tuple(data["classes"]), *tested, val.logits, val.labels)
-        )
-    return found
+    if path is not None and StudyFolder(path).exists():
+        for tested in _tested_arms(StudyFolder(path)):
+            if (tested.spec.name, list(tested.finals)) == (arm, results.arms[arm].runs):
+                tested.reader.verify(tested.finals)
+                return [_outputs(tested, run) for run in tested.finals]
+    raise InputError(
+        "These results lie apart from their runs. Use Result.open on the folder that compare or "
+        "train printed."
+    )
+
+
+def _outputs(arm: TestedArm, run: str) -> RunOutputs | None:
+    model = arm.tested(run)
+    test, val = model.test, model.val
+    if test is None or val is None:
+        return None
+    columns = (test.logits, test.labels, test.ids, test.groups, test.features)
+    return RunOutputs(model.seed, arm.reader.data.classes, *columns, val.logits, val.labels)
 
 
 def arms_that_adjust(file: Path) -> list[str]:
@@ -67,14 +62,16 @@ def arms_that_adjust(file: Path) -> list[str]:
     folder = StudyFolder(run.parent.parent)
     if not (folder.run(run.name).finished() and folder.exists()):
         return []
+    if not isinstance(folder.read(), StudyManifest):
+        return []
+    using = (arm.spec for arm in _tested_arms(folder) if run.name in arm.finals)
+    return sorted({arm.name for arm in using if arm.adjust != "none"})
+
+
+def _tested_arms(folder: StudyFolder) -> list[TestedArm]:
     manifest = folder.read()
-    methods = _adjustments(manifest)
-    finals = (round_["finals"].items() for round_ in manifest.get("rounds", {}).values())
-    using = {arm for each in finals for arm, runs in each if run.name in runs}
-    return sorted(arm for arm in using if methods[arm] != "none")
-
-
-def _adjustments(manifest: Manifest) -> dict[str, str]:
-    rounds = manifest.get("rounds", {}).values()
-    arms = (parse(ArmSpec, arm) for round_ in rounds for arm in round_["study"]["arms"])
-    return {arm.name: arm.adjust for arm in arms}
+    if not isinstance(manifest, StudyManifest):
+        return [arm for saved in saved_sweep(folder) for arm in saved.current.arms]
+    return [
+        arm for each in manifest.rounds.values() for arm in tested_in(folder, manifest, each).arms
+    ]

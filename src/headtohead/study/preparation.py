@@ -1,28 +1,30 @@
-"""Everything that happens before training: load, check, settle the settings and plan."""
+"""Everything that happens before training: load, check, resolve every `auto` and plan."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import torch
 
 from headtohead.analysis.metrics import deciding_metric
 from headtohead.analysis.verdict import tolerance_of
+from headtohead.data.kinds import VECTORS
 from headtohead.data.load import load_dataset
 from headtohead.errors import InputError
 from headtohead.models.own import add_import_paths
 from headtohead.report.style import check_style
 from headtohead.spec.limits import check_limit
 from headtohead.spec.parse import plain
-from headtohead.spec.study import Request
+from headtohead.spec.study import Range, Request
 from headtohead.store.files import digest
+from headtohead.store.manifest import DataSummary, ExtraInfo
+from headtohead.store.results import Sizes
 from headtohead.store.studies import StudyFolder
-from headtohead.study.plan import Plan
+from headtohead.study.automatic import resolve_auto
+from headtohead.study.plan import Fingerprints, Plan
 from headtohead.study.runner import Runner
-from headtohead.study.suit import suit
 from headtohead.training.bundle import initial_network
 from headtohead.training.devices import choose_device
-from headtohead.training.inputs import Workbench
+from headtohead.training.inputs import DeviceData
 from headtohead.training.jobs import Launcher
 
 _SAMPLED_IMAGES, _SAMPLED_VECTORS = 256, 20_000
@@ -32,60 +34,65 @@ _SAMPLED_IMAGES, _SAMPLED_VECTORS = 256, 20_000
 class Prepared:
     request: Request
     plan: Plan
-    bench: Workbench
-    sample: Workbench
+    data: DeviceData
+    sample: DeviceData
 
     def runner(self, folder: StudyFolder, launcher: Launcher | None) -> Runner:
-        return Runner(folder, self.request.dataset, self.request.runtime, self.bench, launcher)
+        return Runner(folder, self.request.dataset, self.request.runtime, self.data, launcher)
 
-    def save_data(self, folder: StudyFolder) -> dict[str, Any]:
+    def save_data(self, folder: StudyFolder) -> DataSummary:
         """Save the split, and return what a report needs to know of the data."""
-        dataset = self.bench.dataset
+        dataset = self.data.dataset
         parts = {"train": dataset.train, "val": dataset.val, "test": dataset.test}
         folder.save_split(
             dataset.fingerprint, {name: part.ids.tolist() for name, part in parts.items()}
         )
-        described = ("name", "kind", "corruption", "severity")
-        return {
-            "name": dataset.name,
-            "spec": plain(self.request.dataset),
-            "fingerprint": dataset.fingerprint,
-            "classes": list(dataset.classes),
-            "shape": list(dataset.shape),
-            "feature_names": plain(dataset.feature_names),
-            "sizes": {name: len(part) for name, part in parts.items()},
-            "train_counts": np.bincount(dataset.train.labels, minlength=len(dataset.classes)),
-            "extras": [{key: getattr(extra, key) for key in described} for extra in dataset.extras],
-            "notes": dataset.notes,
-            "warnings": [str(warning) for warning in dataset.warnings],
-        }
+        return DataSummary(
+            name=dataset.name,
+            spec=plain(self.request.dataset),
+            fingerprint=dataset.fingerprint,
+            classes=dataset.classes,
+            shape=dataset.shape,
+            feature_names=dataset.feature_names,
+            sizes=Sizes(*map(len, parts.values())),
+            train_counts=np.bincount(dataset.train.labels, minlength=len(dataset.classes)).tolist(),
+            extras=tuple(
+                ExtraInfo(x.name, x.kind, x.corruption, x.severity) for x in dataset.extras
+            ),
+            notes=dataset.notes,
+            warnings=dataset.warnings,
+        )
 
 
 def prepare(
-    request: Request, remote: bool, loaded: dict[str, tuple[Workbench, Workbench]] | None = None
+    request: Request, remote: bool, cache: dict[str, tuple[DeviceData, DeviceData]] | None = None
 ) -> Prepared:
-    """`remote`: jobs run elsewhere, on a device that may not be here. `loaded` spares reloading."""
+    """`remote`: jobs run elsewhere, on a device that may not be here. `cache` spares reloading."""
     tolerance = tolerance_of(deciding_metric(request.study.metric), request.study.tolerance)
     check_style()
     add_import_paths(request.runtime.import_paths)
     device, training_device = _devices(request.runtime.device, remote)
-    loaded = {} if loaded is None else loaded
+    cache = {} if cache is None else cache
     key = digest([plain(request.dataset), plain(request.runtime)])
-    if key not in loaded:
-        bench = Workbench(load_dataset(request.dataset), request.runtime, device)
-        images = len(bench.dataset.shape) == 3
+    if key not in cache:
+        loaded = DeviceData(load_dataset(request.dataset), request.runtime, device)
         count = max(_SAMPLED_IMAGES, request.study.arms[0].recipe.batch_size)
-        loaded[key] = bench, bench.sampled(count if images else _SAMPLED_VECTORS)
-    bench, sample = loaded[key]
+        cache[key] = (
+            loaded,
+            loaded.sampled(_SAMPLED_VECTORS if loaded.dataset.kind == VECTORS else count),
+        )
+    loaded, sample = cache[key]
     recipe = request.study.arms[0].recipe
-    steps = recipe.epochs * recipe.steps_per_epoch(len(bench.dataset.train))
+    steps = recipe.epochs * recipe.steps_per_epoch(len(loaded.dataset.train))
     check_limit("The number of steps in a run", steps, "Lower epochs, or raise batch_size.")
-    arms = tuple(suit(arm, request.dataset, sample, training_device) for arm in request.study.arms)
-    dataset = bench.dataset
+    arms = tuple(
+        resolve_auto(arm, request.dataset, sample, training_device) for arm in request.study.arms
+    )
+    dataset = loaded.dataset
     study = replace(request.study, arms=arms, tolerance=tolerance)
-    plan = Plan(study, dataset.tuning_fingerprint, dataset.fingerprint)
+    plan = Plan(study, [Fingerprints(dataset.tuning_fingerprint, dataset.fingerprint)])
     _check_models(plan, sample)
-    return Prepared(request, plan, bench, sample)
+    return Prepared(request, plan, loaded, sample)
 
 
 def _devices(name: str, remote: bool) -> tuple[torch.device, torch.device]:
@@ -96,13 +103,14 @@ def _devices(name: str, remote: bool) -> tuple[torch.device, torch.device]:
     return device, device
 
 
-def _check_models(plan: Plan, sample: Workbench) -> None:
+def _check_models(plan: Plan, sample: DeviceData) -> None:
     """Build every arm's network, and try the ends of its search ranges, before any is trained."""
     for arm in plan.study.arms:
         try:
             for name, span in arm.search.items():
-                for end in (0, 1) if span != "auto" and plan.study.trials else ():
-                    plan.final_runs(arm, {name: span.at(end)})  # type: ignore[union-attr]
+                if isinstance(span, Range) and plan.study.trials:
+                    plan.final_runs(arm, {name: span.at(0)})
+                    plan.final_runs(arm, {name: span.at(1)})
             run = plan.final_runs(arm, {})[0]
             data = sample.inputs(run.recipe).training
             try:

@@ -1,6 +1,6 @@
 """Saved runs, read back as the records that the analysis takes."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -9,16 +9,17 @@ import numpy as np
 from headtohead.analysis.records import Outputs, SeedRecord
 from headtohead.errors import InputError
 from headtohead.store import files
-from headtohead.store.runs import extra_part, shared_file
+from headtohead.store.manifest import DataSummary
+from headtohead.store.runs import RunRecord, extra_part, shared_file
 from headtohead.store.studies import StudyFolder
 
 
 class RunReader:
-    def __init__(self, folder: StudyFolder, data: Mapping[str, Any]) -> None:
+    def __init__(self, folder: StudyFolder, data: DataSummary) -> None:
         self.folder, self.data = folder, data
-        self.train_counts = np.array(data["train_counts"])
+        self.train_counts = np.array(data.train_counts)
         self._shared: dict[str, dict[str, np.ndarray]] = {}
-        self._records: dict[str, dict[str, Any]] = {}
+        self._records: dict[str, RunRecord] = {}
 
     def verify(self, run_ids: Iterable[str]) -> None:
         verified: set[Path] = set()
@@ -29,7 +30,7 @@ class RunReader:
                     "it trains only that run again."
                 )
 
-    def record(self, run_id: str) -> dict[str, Any]:
+    def record(self, run_id: str) -> RunRecord:
         if run_id not in self._records:
             self._records[run_id] = self.folder.run(run_id).record()
         return self._records[run_id]
@@ -43,26 +44,26 @@ class RunReader:
 
     def _load(self, run_id: str, with_test: bool) -> SeedRecord:
         record = self.record(run_id)
-        seed, curves = record["spec"]["seed"], record["curves"]
-        if record["diverged_at"] is not None:
+        seed, curves = record.spec.seed, record.curves
+        if record.diverged_at is not None:
             return SeedRecord(seed, test=None, curves=curves)
 
         def outputs(part: str) -> Outputs:
             return Outputs(**self._arrays(run_id, part))
 
-        extras = enumerate(self.data["extras"] if with_test else ())
+        extras = enumerate(self.data.extras if with_test else ())
         return SeedRecord(
             seed,
             test=outputs("test") if with_test else None,
             val=outputs("val"),
-            extras={extra["name"]: outputs(extra_part(index)) for index, extra in extras},
+            extras={extra.name: outputs(extra_part(index)) for index, extra in extras},
             curves=curves,
-            cost=record["cost"],
+            cost=record.cost,
             **self._arrays(run_id, "model"),
         )
 
     def _arrays(self, run_id: str, part: str) -> dict[str, Any]:
-        name = self.record(run_id)["shared"].get(part)
-        if name is not None and name not in self._shared:
+        name = self.record(run_id).shared.get(part, "")
+        if name and name not in self._shared:
             self._shared[name] = files.read_arrays(shared_file(self.folder.path, name))
         return self._shared.get(name, {}) | self.folder.run(run_id).arrays(part)

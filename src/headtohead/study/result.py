@@ -8,13 +8,16 @@ from typing import TYPE_CHECKING, Any, Self
 
 from headtohead.console import printable
 from headtohead.errors import InputError, unknown
-from headtohead.report.findings import Findings, Record
 from headtohead.report.frames import FRAMES
 from headtohead.report.methods import methods
 from headtohead.report.style import STYLE, Style, looks, styled
 from headtohead.report.tables import outcome
+from headtohead.report.view import View
 from headtohead.store import files
 from headtohead.store.reports import FORMAT, RESULTS
+from headtohead.store.results import (
+    from_json,
+)
 from headtohead.store.studies import check_no_other_study
 from headtohead.study.outputs import RunOutputs, final_outputs
 
@@ -27,9 +30,9 @@ class Result(Mapping[str, Any]):
 
     style = str(STYLE)  # the figures' matplotlib style, for `matplotlib.style.use`
 
-    def __init__(self, results: Record, folder: Path | None = None) -> None:
+    def __init__(self, results: Mapping[str, Any], folder: Path | None = None) -> None:
         self.results = files.strict(results)
-        self._findings = Findings(self.results)
+        self._view = View(from_json(self.results))
         self.folder = folder
 
     @classmethod
@@ -64,12 +67,12 @@ class Result(Mapping[str, Any]):
     @property
     def verdict(self) -> str:
         """The answer in one sentence. Where the study was changed later, the planned answer."""
-        return self._findings.headline.get("verdict") or ""
+        return self._view.headline.verdict
 
     @property
     def methods(self) -> str:
         """A paragraph that says what was run."""
-        return methods(self._findings)
+        return methods(self._view)
 
     def frame(self, name: str = "metrics") -> "pd.DataFrame":
         """A tidy frame: metrics, comparisons, per_class, trials, curves or extras."""
@@ -78,7 +81,7 @@ class Result(Mapping[str, Any]):
         if name not in FRAMES:
             raise unknown("frame", name, FRAMES)
         build, columns = FRAMES[name]
-        rows = list(build(self._findings))
+        rows = list(build(self._view))
         every = dict.fromkeys([*columns.split(), *(key for row in rows for key in row)])
         return pd.DataFrame(rows, columns=list(every))
 
@@ -87,16 +90,16 @@ class Result(Mapping[str, Any]):
 
         Its logits are those that the reported scores came from, adjustments included.
         """
-        if arm not in self._findings.arms:
-            raise unknown("arm", arm, self._findings.arms)
-        return final_outputs(self.folder, self.results, arm)
+        if arm not in self._view.arms:
+            raise unknown("arm", arm, self._view.arms)
+        return final_outputs(self.folder, self._view.results, arm)
 
     def look(self, arm: str) -> dict[str, Any]:
         """The arm's `color` and `marker` in the report, as keywords for matplotlib."""
-        if arm not in self._findings.arms:
-            raise unknown("arm", arm, self._findings.arms)
+        if arm not in self._view.arms:
+            raise unknown("arm", arm, self._view.arms)
         with styled():
-            return looks(list(self._findings.arms))[arm]
+            return looks(list(self._view.arms))[arm]
 
     def write(self, out: str | Path, style: Style | None = None) -> Path:
         """Write the report to `out`, with `style` laid over ours. Returns the page's path."""
@@ -104,26 +107,26 @@ class Result(Mapping[str, Any]):
 
         folder = Path(out).expanduser()
         check_no_other_study(folder, [self.folder] if self.folder else [])
-        return write_report(self.results, folder, style=style)
+        return write_report(self._view.results, folder, style=style)
 
     def __repr__(self) -> str:
         from rich.console import Console
 
-        from headtohead.report.terminal import print_findings
+        from headtohead.report.terminal import print_view
 
         text = io.StringIO()
         console = Console(file=text, width=110, color_system=None, force_jupyter=False)
-        print_findings(self._findings, console)
+        print_view(self._view, console)
         return printable(text.getvalue().strip("\n"), sys.stdout)
 
     def _repr_html_(self) -> str:
         from headtohead.report.page import render
         from headtohead.report.terminal import conclusions
 
-        findings = self._findings
+        view = self._view
         return render(
             "notebook.html",
-            table=outcome.main(findings),
-            cautions=findings.cautions,
-            conclusions=conclusions(findings),
+            table=outcome.main(view),
+            cautions=view.cautions,
+            conclusions=conclusions(view),
         )

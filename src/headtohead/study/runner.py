@@ -11,7 +11,7 @@ from headtohead.spec.run import RunSpec, Runtime
 from headtohead.store.runs import begun_stacks, run_id
 from headtohead.store.studies import StudyFolder
 from headtohead.training.estimate import saved_bytes
-from headtohead.training.inputs import Workbench
+from headtohead.training.inputs import DeviceData
 from headtohead.training.jobs import Job, Launcher, discard_damaged_checkpoint, execute
 from headtohead.training.packing import pack
 
@@ -21,7 +21,7 @@ class Runner:
     folder: StudyFolder
     dataset: DataSpec
     runtime: Runtime
-    bench: Workbench
+    data: DeviceData
     launcher: Launcher | None  # None: one job after another, in this process
 
     def finish(self, label: str, specs: Sequence[RunSpec]) -> None:
@@ -61,23 +61,23 @@ class Runner:
             if allowed and members <= wanted.keys() and members & left.keys():
                 stacks.append([wanted[key] for key in begun.members])
                 left = {key: spec for key, spec in left.items() if key not in members}
-        stacks += pack(list(left.values()), self.runtime, self.bench.device, self._sizes)
+        stacks += pack(list(left.values()), self.runtime, self.data.device, self._sizes)
         root = self.folder.path.resolve()
         return [Job(root, self.dataset, tuple(stack), self.runtime) for stack in stacks]
 
-    def disk_needed(self, specs: Sequence[RunSpec], sample: Workbench) -> int:
+    def disk_needed(self, specs: Sequence[RunSpec], sample: DeviceData) -> int:
         """About how many bytes the unfinished runs among `specs` will take."""
         left = [spec for job in self.jobs(specs) for spec in job.runs]
-        return saved_bytes(left, self.bench.dataset, sample)
+        return saved_bytes(left, self.data.dataset, sample)
 
     def _sizes(self, spec: RunSpec) -> tuple[tuple[int, ...], int]:
-        return self.bench.inputs(spec.recipe).shape, len(self.bench.dataset.classes)
+        return self.data.inputs(spec.recipe).shape, len(self.data.dataset.classes)
 
     def _encode_first(self, job: Job) -> None:
         """Encoding has a progress bar of its own, and is not done again by each worker."""
-        remote_gpu = job.runtime.device.startswith("cuda") and self.bench.device.type != "cuda"
+        remote_gpu = job.runtime.device.startswith("cuda") and self.data.device.type != "cuda"
         if not remote_gpu:
-            self.bench.inputs(job.runs[0].recipe).encode(with_test=job.runs[0].role == "final")
+            self.data.inputs(job.runs[0].recipe).encode(with_test=job.runs[0].role == "final")
 
     def _run_here(self, jobs: Sequence[Job], advance: Advance) -> None:
         pending = list(jobs)
@@ -89,7 +89,7 @@ class Runner:
                 job = pending[0]
                 say("Waiting for runs that another process is training.")
             pending.remove(job)
-            execute(job, advance, self.bench)
+            execute(job, advance, self.data)
 
     def _discard_damaged(self, specs: Sequence[RunSpec]) -> None:
         verified: set[Path] = set()

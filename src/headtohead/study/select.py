@@ -1,66 +1,53 @@
-"""Choosing on validation. Nothing here is handed a test output."""
+"""Choosing on validation. Nothing here loads a test output."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
-import numpy as np
-
-from headtohead.analysis.metrics import deciding_metric
-from headtohead.analysis.records import SeedRecord
+from headtohead.analysis.metrics import METRICS, deciding_metric
 from headtohead.spec.study import ArmSpec
+from headtohead.store.manifest import Choice, Score
 from headtohead.study.adjust import METHODS, adjusted
-
-
-@dataclass(frozen=True)
-class Score:
-    score: float | None  # None where a run diverged
-    nll: float | None
-    strength: float | None = None  # the adjustment's best setting
-    diverged: bool = False
-
-
-@dataclass(frozen=True)
-class Choice:
-    winner: int
-    scores: tuple[Score, ...]  # one for each candidate
-
-    @property
-    def best(self) -> Score:
-        return self.scores[self.winner]
+from headtohead.study.reader import RunReader
 
 
 def choose(
-    arm: ArmSpec,
-    candidates: Sequence[Sequence[str]],
-    load: Callable[[str], SeedRecord],
-    metric: str,
-    train_counts: np.ndarray,
+    arm: ArmSpec, candidates: Sequence[Sequence[str]], reader: RunReader, metric: str
 ) -> Choice:
-    """The candidate, a list of runs, with the best mean score. Ties go to the lower NLL."""
-    decides, nll = deciding_metric(metric), deciding_metric("nll")
-    sign = -1 if decides.higher_is_better else 1
+    """The candidate, a list of runs, with the best mean score."""
+    scores = tuple(score(arm, runs, reader, metric) for runs in candidates)
+    return Choice(best_first(scores, metric)[0], scores)
 
-    def badness(score: Score) -> tuple[float, float]:
+
+def best_first(scores: Sequence[Score], metric: str) -> list[int]:
+    """Their places, from the best to the worst. Ties go to the lower NLL."""
+    sign = -1 if deciding_metric(metric).higher_is_better else 1
+
+    def badness(place: int) -> tuple[float, float]:
+        value, nll = scores[place].score, scores[place].nll
         # Rounded, so that equal accuracies summed in another order still tie.
-        first = math.inf if score.score is None else round(sign * score.score, 12)
-        return first, math.inf if score.nll is None else score.nll
+        first = math.inf if value is None else round(sign * value, 12)
+        return first, math.inf if nll is None else nll
 
-    def scored(models: Sequence[SeedRecord], strength: float | None) -> Score:
-        eps = arm.recipe.head.eps
-        seen = [adjusted(model, arm.adjust, strength, train_counts, eps).val for model in models]
-        means = [_mean([m.score(val) for val in seen if val]) for m in (decides, nll)]
-        return Score(means[0], means[1], strength)
+    return sorted(range(len(scores)), key=badness)
 
-    def best_score(run_ids: Sequence[str]) -> Score:
-        models = [load(run_id) for run_id in run_ids]
-        if any(model.val is None for model in models):
-            return Score(None, None, diverged=True)
-        grid = METHODS[arm.adjust].grid if arm.adjust in METHODS else [None]
-        return min((scored(models, strength) for strength in grid), key=badness)
 
-    scores = tuple(map(best_score, candidates))
-    return Choice(min(range(len(scores)), key=lambda index: badness(scores[index])), scores)
+def score(
+    arm: ArmSpec, runs: Sequence[str], reader: RunReader, metric: str, strength: float | None = None
+) -> Score:
+    """The runs' mean score: at `strength` of the arm's adjustment, or else at its best one."""
+    models = [reader.validation(run) for run in runs]
+    if any(model.val is None for model in models):
+        return Score(None, None, diverged=True)
+    grid = METHODS[arm.adjust].grid if arm.adjust in METHODS and strength is None else [strength]
+    scores = []
+    for each in grid:
+        changed = (
+            adjusted(m, arm.adjust, each, reader.train_counts, arm.recipe.head.eps) for m in models
+        )
+        outputs = [model.val for model in changed if model.val]
+        value, nll = (_mean([*map(METRICS[name].score, outputs)]) for name in (metric, "nll"))
+        scores.append(Score(value, nll, each))
+    return scores[best_first(scores, metric)[0]]
 
 
 def _mean(values: Sequence[float | None]) -> float | None:

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from headtohead.store.manifest import StudyManifest
 from headtohead.store.runs import RunFolder
 from headtohead.store.studies import StudyFolder
-from headtohead.study.rounds import saved_round
 
 _STATES = ("done", "running", "failed", "left")
 _LISTED = 10
@@ -37,12 +37,14 @@ class Status:
 
 def read_status(folder: StudyFolder) -> Status:
     manifest = folder.read()
-    if round_ := saved_round(manifest, "current"):
+    if isinstance(manifest, StudyManifest):
+        round_ = manifest.rounds[manifest.current]
         labels, command = round_.labels(), round_.command
-        unchosen = (len(round_.study.arms) - len(round_.finals)) * round_.study.seeds
+        waiting = sum(len(round_.study.arms) - len(repeat.finals) for repeat in round_.repeats)
+        unchosen = waiting * round_.study.seeds
     else:
-        labels = {key: entry["label"] for key, entry in manifest["runs"].items()}
-        command, unchosen = manifest["command"], 0
+        labels = {key: run.label for key, run in manifest.runs.items()}
+        command, unchosen = manifest.command, 0
     runs: dict[str, list[str]] = {state: [] for state in _STATES}
     for key in labels:
         runs[_state(folder.run(key))].append(key)

@@ -26,9 +26,7 @@ _CLASSES_LISTED = 30
 def data_lines(dataset: Dataset, by_class: bool) -> Iterator[str]:
     parts = {"train": dataset.train, "validation": dataset.val, "test": dataset.test}
     counts = {n: np.bincount(p.labels, minlength=len(dataset.classes)) for n, p in parts.items()}
-    kind = f"images of {'×'.join(map(str, dataset.shape))}"
-    if len(dataset.shape) == 1:
-        kind = f"vectors of {counted(dataset.shape[0], 'value')}"
+    kind = dataset.kind.describe(dataset.train.inputs)
     yield f"Data: {dataset.name}, {len(dataset.classes):,} classes, {kind}"
     for name, count in counts.items():
         each = " to ".join(dict.fromkeys(f"{end:,}" for end in (count.min(), count.max())))
@@ -44,7 +42,7 @@ def data_lines(dataset: Dataset, by_class: bool) -> Iterator[str]:
 
 
 def study_lines(prepared: Prepared, runner: Runner, runs: Sequence[RunSpec]) -> Iterator[str]:
-    plan, dataset = prepared.plan, prepared.bench.dataset
+    plan, dataset = prepared.plan, prepared.data.dataset
     study, baseline = plan.study, plan.study.arms[0]
     yield from data_lines(dataset, by_class=prepared.request.dry_run)
     encoder = baseline.recipe.encoder
@@ -62,14 +60,15 @@ def study_lines(prepared: Prepared, runner: Runner, runs: Sequence[RunSpec]) -> 
         metric = deciding_metric(study.metric)
         size = amount(float(f"{visible:.2g}"), metric)
         line = f"This test set can show a difference in {metric.name} of roughly {size} or more."
-        grouped = dataset.test.groups is not None
-        yield line + " It takes more if the examples of a group are much alike." * grouped
+        if dataset.test.groups is not None:
+            line += " It takes more if the examples of a group are much alike."
+        yield line
 
 
 def _budget_lines(plan: Plan) -> Iterator[str]:
     budgets = {}
     for arm in plan.study.arms:
-        trials = len(plan.trials[arm.name]) if arm.search else 0
+        trials = plan.study.trials if arm.search else 0
         tuning = counted(trials, "tuning trial") if trials else "no tuning"
         seeds, epochs = counted(plan.study.seeds, "final seed"), counted(arm.recipe.epochs, "epoch")
         budgets[arm.name] = f"{tuning}, {seeds}, {epochs} a run"
@@ -86,7 +85,7 @@ def work_lines(prepared: Prepared, runner: Runner, specs: Sequence[RunSpec]) -> 
     if not left:
         yield line
         return
-    images, seconds = encoding_seconds(specs[0], prepared.bench)
+    images, seconds = encoding_seconds(specs[0], prepared.data)
     line += f"; {counted(images, 'image')} to encode" if images else ""
     timed: dict[object, float | None] = {}
     for stack in stacks:
@@ -94,9 +93,9 @@ def work_lines(prepared: Prepared, runner: Runner, specs: Sequence[RunSpec]) -> 
         sizes = tuple(map(len, bundled(stack)))
         kind = (stack[0].role, sizes, repr(recipe.encoder), recipe.epochs, recipe.batch_size)
         if kind not in timed:
-            timed[kind] = stack_seconds(stack, prepared.bench, prepared.sample)
+            timed[kind] = stack_seconds(stack, prepared.data, prepared.sample)
         seconds += timed[kind] or 0.0
-    device = describe(prepared.bench.device)
+    device = describe(prepared.data.device)
     if None in timed.values():
         yield f"{line}; their time is unknown, because a trial step raised an error"
     else:

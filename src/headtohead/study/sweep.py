@@ -2,17 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from headtohead.errors import InputError
 from headtohead.progress import say
-from headtohead.spec.parse import plain
 from headtohead.spec.run import RunSpec
 from headtohead.store.destination import check_space
+from headtohead.store.manifest import SweepManifest, SweepRun
 from headtohead.store.runs import run_id
 from headtohead.store.studies import StudyFolder, check_apart
 from headtohead.study.preparation import Prepared
 from headtohead.study.reader import RunReader
-from headtohead.study.select import choose
+from headtohead.study.select import score
 from headtohead.study.summary import data_lines, work_lines
 from headtohead.training.jobs import Launcher
 
@@ -24,7 +25,7 @@ class Point:
     label: str
     prepared: Prepared
 
-    @property
+    @cached_property
     def run(self) -> RunSpec:
         plan = self.prepared.plan
         return plan.final_runs(plan.study.arms[0], {})[0]
@@ -41,9 +42,9 @@ class Outcome:
 def print_sweep(points: Sequence[Point], folder: StudyFolder) -> None:
     _check_folder(points, folder)
     needed = 0
-    for group in _by_workbench(points):
+    for group in _by_data(points):
         prepared = group[0].prepared
-        lines = list(data_lines(prepared.bench.dataset, by_class=prepared.request.dry_run))
+        lines = list(data_lines(prepared.data.dataset, by_class=prepared.request.dry_run))
         runner, runs = prepared.runner(folder, None), [point.run for point in group]
         lines += work_lines(prepared, runner, runs)
         needed += runner.disk_needed(runs, prepared.sample)
@@ -56,48 +57,42 @@ def print_sweep(points: Sequence[Point], folder: StudyFolder) -> None:
 def run_sweep(
     points: Sequence[Point], folder: StudyFolder, launcher: Launcher | None
 ) -> list[Outcome]:
-    groups = _by_workbench(points)
-    request = points[0].prepared.request
-    with folder.editing("sweep") as manifest:
+    groups = _by_data(points)
+    with folder.editing(SweepManifest) as manifest:
         _check_folder(points, folder)
-        manifest |= _deciding(points[0])
-        manifest["command"] = request.command
+        study = points[0].prepared.plan.study
+        manifest.metric, manifest.tolerance = study.metric, study.tolerance
+        manifest.command = points[0].prepared.request.command
         for group in groups:
             data = group[0].prepared.save_data(folder)
-            manifest.setdefault("datasets", {})[data["fingerprint"]] = data
+            manifest.datasets[data.fingerprint] = data
         for point in points:
-            entry = {"label": point.label, "spec": plain(point.run)}
-            manifest.setdefault("runs", {}).setdefault(run_id(point.run), entry)
+            manifest.runs.setdefault(run_id(point.run), SweepRun(point.label, point.run))
     for group in groups:
         group[0].prepared.runner(folder, launcher).finish("Training", [p.run for p in group])
-    readers = {key: RunReader(folder, data) for key, data in folder.read()["datasets"].items()}
+    readers = {key: RunReader(folder, data) for key, data in manifest.datasets.items()}
     return [_outcome(point, readers[point.run.data_fingerprint]) for point in points]
-
-
-def _deciding(point: Point) -> dict[str, object]:
-    study = point.prepared.plan.study
-    return {"metric": study.metric, "tolerance": study.tolerance}
 
 
 def _check_folder(points: Sequence[Point], folder: StudyFolder) -> None:
     """Runs may be added to a sweep, but what decides between them is fixed from the start."""
-    folder.check_usable("sweep")
+    saved = folder.open(SweepManifest)
     check_apart(folder.path, {path for p in points for path in p.prepared.request.dataset.paths})
-    saved = folder.read() if folder.exists() else {}
-    for key, value in _deciding(points[0]).items():
-        if any(_deciding(point)[key] != value for point in points):
+    for key, before in (("metric", saved.metric), ("tolerance", saved.tolerance)):
+        value, *others = {getattr(point.prepared.plan.study, key) for point in points}
+        if others:
             raise InputError(f"{key} cannot be swept in train: one decides. Give it one value.")
-        if saved.get(key, value) != value:
+        if saved.runs and before != value:
             raise InputError(
-                f"{folder.path} holds another sweep: {key} was {saved[key]} and is now {value}. "
+                f"{folder.path} holds another sweep: {key} was {before} and is now {value}. "
                 "Nothing was changed. Choose another out=, or leave it out."
             )
 
 
-def _by_workbench(points: Sequence[Point]) -> list[list[Point]]:
+def _by_data(points: Sequence[Point]) -> list[list[Point]]:
     groups: dict[int, list[Point]] = {}
     for point in points:
-        groups.setdefault(id(point.prepared.bench), []).append(point)
+        groups.setdefault(id(point.prepared.data), []).append(point)
     return list(groups.values())
 
 
@@ -106,5 +101,5 @@ def _outcome(point: Point, reader: RunReader) -> Outcome:
     if not run.finished():
         return Outcome(point.label, run.id, None, (run.failure() or {}).get("error", "Unfinished."))
     study = point.prepared.plan.study
-    choice = choose(study.arms[0], [[run.id]], reader.validation, study.metric, reader.train_counts)
-    return Outcome(point.label, run.id, choice.best.score, None)
+    found = score(study.arms[0], [run.id], reader, study.metric)
+    return Outcome(point.label, run.id, found.score, None)

@@ -12,9 +12,9 @@ from headtohead.errors import InputError
 from headtohead.models.network import build_encoder
 from headtohead.spec.run import RunSpec
 from headtohead.training.devices import numerics, synchronise
-from headtohead.training.inputs import Workbench
+from headtohead.training.inputs import DeviceData
 from headtohead.training.loop import Stack
-from headtohead.training.outputs import _WIDEST_COVARIANCE as WIDEST_COVARIANCE
+from headtohead.training.outputs import WIDEST_COVARIANCE
 
 _FORWARD_SHARE = 1 / 3  # of a training step, which also goes backward
 _SAVING_SECONDS = 0.03  # a run
@@ -22,7 +22,7 @@ _ENOUGH_SECONDS = 0.1
 _FLOATS_OF_RECORDS = 6000  # a run's JSON, events and file-system blocks
 
 
-def stack_seconds(specs: Sequence[RunSpec], bench: Workbench, sample: Workbench) -> float | None:
+def stack_seconds(specs: Sequence[RunSpec], loaded: DeviceData, sample: DeviceData) -> float | None:
     """None where a step raises: the run itself will fail, and save its traceback."""
     try:
         step = _step_seconds(specs, sample)
@@ -30,7 +30,7 @@ def stack_seconds(specs: Sequence[RunSpec], bench: Workbench, sample: Workbench)
         raise
     except Exception:
         return None
-    recipe, dataset = specs[0].recipe, bench.dataset
+    recipe, dataset = specs[0].recipe, loaded.dataset
     evaluated = (recipe.epochs + 1) * len(dataset.val) + len(dataset.train)
     if specs[0].role == "final":
         evaluated += len(dataset.test) * (1 + len(dataset.extras))
@@ -39,7 +39,7 @@ def stack_seconds(specs: Sequence[RunSpec], bench: Workbench, sample: Workbench)
     return step * steps_worth + _SAVING_SECONDS * len(specs)
 
 
-def _step_seconds(specs: Sequence[RunSpec], sample: Workbench) -> float:
+def _step_seconds(specs: Sequence[RunSpec], sample: DeviceData) -> float:
     runtime = replace(sample.runtime, compile=False, cuda_graphs=False)
     with numerics(sample.device, runtime.deterministic):
         stack = Stack(specs, sample.inputs(specs[0].recipe).training, runtime)
@@ -52,9 +52,9 @@ def _step_seconds(specs: Sequence[RunSpec], sample: Workbench) -> float:
     return min(times[1:])
 
 
-def encoding_seconds(spec: RunSpec, bench: Workbench) -> tuple[int, float]:
+def encoding_seconds(spec: RunSpec, loaded: DeviceData) -> tuple[int, float]:
     """How many images a frozen backbone has yet to encode, and how long that will take."""
-    cache, dataset = bench.inputs(spec.recipe).cache, bench.dataset
+    cache, dataset = loaded.inputs(spec.recipe).cache, loaded.dataset
     sets = [part.inputs for part in (dataset.train, dataset.val, dataset.test)]
     images = [inputs for inputs in sets if not isinstance(inputs, np.ndarray)]
     count = sum(map(cache.missing, images)) if cache else 0
@@ -66,7 +66,7 @@ def encoding_seconds(spec: RunSpec, bench: Workbench) -> tuple[int, float]:
     return count, (time.perf_counter() - start) * count / len(few)
 
 
-def saved_bytes(specs: Sequence[RunSpec], dataset: Dataset, sample: Workbench) -> int:
+def saved_bytes(specs: Sequence[RunSpec], dataset: Dataset, sample: DeviceData) -> int:
     """About what these runs leave on the disk. `saving.py` writes what is counted here."""
     extras = (len(dataset.test if x.kind == "corrupted" else x.load()) for x in dataset.extras)
     rows = {"trial": len(dataset.val), "final": len(dataset.val) + len(dataset.test) + sum(extras)}

@@ -62,8 +62,9 @@ def close_epoch(bundle: Bundle, histories: list[History], data: TrainingData, ep
             continue
         for name, value in measured.items():
             history.curves.setdefault(name, []).append(value)
-        for name, spread in spreads.items() if with_histograms else ():
-            history.histograms.append(_histogram(name, epoch + 1, spread[member].cpu().numpy()))
+        if with_histograms:
+            for name, spread in spreads.items():
+                history.histograms.append(_histogram(name, epoch + 1, spread[member].cpu().numpy()))
         _keep_if_best(history, bundle, member, measured, epoch + 1)
 
 

@@ -9,6 +9,7 @@ import torch
 
 from headtohead.data.batches import Feed, ResidentFeed, StreamedFeed, stored_bytes
 from headtohead.data.examples import Dataset, Examples, Images, blocks, take
+from headtohead.data.kinds import IMAGES
 from headtohead.data.loader import Loader
 from headtohead.errors import InputError
 from headtohead.models.network import Standardise
@@ -43,15 +44,15 @@ class TrainingData:
         return recipe.batch_size if len(self.shape) == 3 else max(recipe.batch_size, 512)
 
 
-class Inputs:
+class EncoderInputs:
     def __init__(self, dataset: Dataset, recipe: Recipe, runtime: Runtime, loader: Loader) -> None:
         self.dataset, self.runtime = dataset, runtime
         self.loader, self.device = loader, loader.device
         self.encoder = encoder = recipe.encoder
         self.from_originals = recipe.augment == "resized_crop"
-        if encoder.pretrained and len(dataset.shape) == 1:
+        if encoder.pretrained and dataset.kind != IMAGES:
             raise InputError(
-                f"encoder={encoder.kind} needs images, and the data is vectors. "
+                f"encoder={encoder.kind} needs images, and the data is {dataset.kind.name}. "
                 "Use encoder=identity or encoder=mlp."
             )
         self.backbone = load_backbone(encoder) if encoder.pretrained else None
@@ -95,10 +96,12 @@ class Inputs:
         """Fill a frozen backbone's cache now, rather than in the middle of a job."""
         if self.cache and with_test not in self._cache_filled:
             dataset = self.dataset
-            for examples in (dataset.train, dataset.val, *[dataset.test] * with_test):
-                self._encoded(examples)
-            for extra in dataset.extras if with_test else ():
-                self._encoded(extra.load())
+            self._encoded(dataset.train)
+            self._encoded(dataset.val)
+            if with_test:
+                self._encoded(dataset.test)
+                for extra in dataset.extras:
+                    self._encoded(extra.load())
             self._cache_filled.add(with_test)
 
     def part(self, examples: Examples) -> Part:
@@ -167,25 +170,25 @@ def _fit_images(images: Images, shape: tuple[int, ...]) -> Preprocessing:
     return Preprocessing(shape, tuple(mean.tolist()), tuple(std.tolist()))
 
 
-class Workbench:
+class DeviceData:
     """A loaded data set on a device, with the inputs last prepared from it."""
 
     def __init__(self, dataset: Dataset, runtime: Runtime, device: torch.device) -> None:
         self.dataset, self.runtime, self.device = dataset, runtime, device
         automatic = 0 if device.type == "cpu" else min(8, torch.get_num_threads())
         self.loader = Loader(device, automatic if runtime.workers == "auto" else runtime.workers)
-        self._prepared: tuple[object, Inputs] | None = None
+        self._prepared: tuple[object, EncoderInputs] | None = None
 
-    def inputs(self, recipe: Recipe) -> Inputs:
+    def inputs(self, recipe: Recipe) -> EncoderInputs:
         key = (recipe.encoder, recipe.augment == "resized_crop")
         if self._prepared is None or self._prepared[0] != key:
-            self._prepared = (key, Inputs(self.dataset, recipe, self.runtime, self.loader))
+            self._prepared = (key, EncoderInputs(self.dataset, recipe, self.runtime, self.loader))
         return self._prepared[1]
 
-    def sampled(self, count: int) -> "Workbench":
+    def sampled(self, count: int) -> "DeviceData":
         """A few training examples, for checks and estimates that must be quick."""
         sample = evenly_sampled(self.dataset.train, count)
         dataset = replace(self.dataset, train=sample, val=sample, test=sample, extras=())
-        bench = Workbench(dataset, self.runtime, self.device)
-        bench.loader = self.loader
-        return bench
+        loaded = DeviceData(dataset, self.runtime, self.device)
+        loaded.loader = self.loader
+        return loaded

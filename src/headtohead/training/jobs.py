@@ -21,7 +21,7 @@ from headtohead.spec.run import RunSpec, Runtime
 from headtohead.store import files
 from headtohead.store.runs import FORMAT, RunFolder, StackFolder, intact_archive, run_id
 from headtohead.training.devices import choose_device, numerics
-from headtohead.training.inputs import Workbench
+from headtohead.training.inputs import DeviceData
 from headtohead.training.loop import Stack
 from headtohead.training.saving import save_runs
 
@@ -70,7 +70,7 @@ class Job:
 Launcher = Callable[[Sequence[Job], Advance], None]
 
 
-def execute(job: Job, advance: Advance = lambda _: None, bench: Workbench | None = None) -> None:
+def execute(job: Job, advance: Advance = lambda _: None, loaded: DeviceData | None = None) -> None:
     """Train and save the job's runs. A failure is saved in their place, and not raised."""
     folders = job.folders
     with ExitStack() as locks:
@@ -81,7 +81,7 @@ def execute(job: Job, advance: Advance = lambda _: None, bench: Workbench | None
                 advance(job.work)
             else:
                 add_import_paths(job.runtime.import_paths)
-                _train(job, bench or _workbench(job), advance)
+                _train(job, loaded or _device_data(job), advance)
             job.stack.remove()
         except StorageError:
             raise  # the next job would fail in the same way
@@ -94,15 +94,15 @@ def execute(job: Job, advance: Advance = lambda _: None, bench: Workbench | None
                 job.stack.remove()
 
 
-def _train(job: Job, bench: Workbench, advance: Advance) -> None:
+def _train(job: Job, loaded: DeviceData, advance: Advance) -> None:
     job.stack.begin()
     for folder in job.folders:
         folder.failure_file.unlink(missing_ok=True)
     recipe = job.runs[0].recipe
     for code in recipe.own_code:
         check_unedited(code)
-    inputs = bench.inputs(recipe)
-    with numerics(bench.device, job.runtime.deterministic):
+    inputs = loaded.inputs(recipe)
+    with numerics(loaded.device, job.runtime.deterministic):
         stack = Stack(job.runs, inputs.training, job.runtime)
         logs = _event_logs(job, stack)
         earlier_seconds = _resume(stack, job.stack.checkpoint)
@@ -159,24 +159,26 @@ def _resume(stack: Stack, path: Path) -> float:
     return state["seconds"]
 
 
-_loaded: list[tuple[DataSpec, Workbench]] = []  # a worker keeps its data from one job to the next
+_loaded: list[tuple[DataSpec, DeviceData]] = []  # a worker keeps its data from one job to the next
 
 
-def _workbench(job: Job) -> Workbench:
+def _device_data(job: Job) -> DeviceData:
     wanted = job.runs[0].data_fingerprint
-    for spec, bench in _loaded:
-        if (spec, bench.runtime) == (job.dataset, job.runtime) and _holds(bench, wanted):
-            return bench
+    for spec, loaded in _loaded:
+        if (spec, loaded.runtime) == (job.dataset, job.runtime) and _holds(loaded, wanted):
+            return loaded
     _loaded.clear()
     try:
-        bench = Workbench(load_dataset(job.dataset), job.runtime, choose_device(job.runtime.device))
+        loaded = DeviceData(
+            load_dataset(job.dataset), job.runtime, choose_device(job.runtime.device)
+        )
     except InputError as error:
         raise RunError(f"On the machine that ran this job: {error}") from error
-    if not _holds(bench, wanted):
+    if not _holds(loaded, wanted):
         raise RunError("The data changed after the study was planned. Restore it, or start anew.")
-    _loaded.append((job.dataset, bench))
-    return bench
+    _loaded.append((job.dataset, loaded))
+    return loaded
 
 
-def _holds(bench: Workbench, fingerprint: str) -> bool:
-    return fingerprint in (bench.dataset.fingerprint, bench.dataset.tuning_fingerprint)
+def _holds(loaded: DeviceData, fingerprint: str) -> bool:
+    return fingerprint in (loaded.dataset.fingerprint, loaded.dataset.tuning_fingerprint)

@@ -85,8 +85,9 @@ class Optimiser:
             rows = zip(group.parameters, *group.moments, strict=True)
             used = [(p, p.grad, *moments) for p, *moments in rows if p.grad is not None]
             rate = group.rate * share
-            for _, gradient, *_ in used if group.role == "log_scale" else ():
-                gradient.clamp_(-_LOG_SCALE_GRADIENT, _LOG_SCALE_GRADIENT)
+            if group.role == "log_scale":
+                for _, gradient, *_ in used:
+                    gradient.clamp_(-_LOG_SCALE_GRADIENT, _LOG_SCALE_GRADIENT)
             if self.fused and used:
                 lists = map(list, zip(*used, strict=True))
                 self._fused(*lists, rate=rate[0], decay=group.decays[0], skip=skip)

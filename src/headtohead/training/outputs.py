@@ -17,7 +17,7 @@ from headtohead.spec.run import Recipe
 from headtohead.training.devices import full_float32, synchronise
 from headtohead.training.inputs import Part, TrainingData
 
-_WIDEST_COVARIANCE = 4096  # 64 MB a run; past it, NC1 is left undefined
+WIDEST_COVARIANCE = 4096  # 64 MB a run; past it, NC1 is left undefined
 _TIMED_CALLS = 5
 
 
@@ -49,7 +49,7 @@ def class_statistics(
     """Each class's mean training feature, and the covariance about those means."""
     labels, width = torch.from_numpy(data.train.labels), network.width
     sums = torch.zeros(data.classes, width, dtype=torch.float64)
-    wanted = with_covariance and width <= _WIDEST_COVARIANCE
+    wanted = with_covariance and width <= WIDEST_COVARIANCE
     products = torch.zeros(width, width, dtype=torch.float64) if wanted else None
     start = 0
     for batch in _features(network, data.train, data, recipe):

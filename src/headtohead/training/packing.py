@@ -7,21 +7,12 @@ from itertools import pairwise
 import torch
 
 from headtohead.models.stacking import can_stack
-from headtohead.spec.parse import flatten, plain
-from headtohead.spec.run import RunSpec, Runtime
+from headtohead.spec.fields import Part, plays
+from headtohead.spec.parse import plain
+from headtohead.spec.run import Recipe, RunSpec, Runtime
 from headtohead.store.files import digest
 from headtohead.training.devices import free_bytes
 
-# What may differ between the members of one stacked network.
-_PER_MEMBER = {
-    "optim.lr",
-    "optim.weight_decay",
-    "optim.bias_lr_factor",
-    "scale.value",
-    "scale.start",
-    "loss.margin",
-}
-_DECIDES_BATCHES = ("encoder", "epochs", "batch_size", "augment", "sampling")
 _MOST_MEMBERS = 48  # more outgrow a CPU's cache, and leave a launcher too few jobs to share out
 _MOST_NETWORKS_ON_A_GPU = 8
 _FLOATS_AN_INPUT_VALUE = 600  # a bound on a CIFAR ResNet's saved activations
@@ -55,15 +46,15 @@ def _grouped(specs: Iterable[RunSpec], key: Callable[[RunSpec], str]) -> list[li
 
 
 def _structure(spec: RunSpec) -> str:
-    ignored = _PER_MEMBER if can_stack(spec.recipe) else set()
-    return digest({k: v for k, v in flatten(plain(spec.recipe)).items() if k not in ignored})
+    free = Part.PER_MEMBER if can_stack(spec.recipe) else Part.NONE
+    return digest({k: v for k, v in spec.recipe.settings.items() if not plays(Recipe, k, free)})
 
 
 def _batches(spec: RunSpec) -> str:
     if spec.recipe.own_code:
         return digest(plain(spec))  # alone, so that an error in it fails no other run
-    recipe = plain(spec.recipe)
-    return digest([spec.seed, spec.role, spec.data_fingerprint, *map(recipe.get, _DECIDES_BATCHES)])
+    shared = {k: v for k, v in spec.recipe.settings.items() if plays(Recipe, k, Part.BATCHES)}
+    return digest([spec.seed, spec.role, spec.data_fingerprint, shared])
 
 
 def _stack_size(

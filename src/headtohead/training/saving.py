@@ -7,7 +7,6 @@ from datetime import UTC, datetime
 from functools import cache
 from importlib import metadata
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import safetensors.torch
@@ -16,15 +15,15 @@ from headtohead.analysis.norms import validity
 from headtohead.data.examples import Examples
 from headtohead.models.heads import Head
 from headtohead.models.network import Network
-from headtohead.spec.parse import plain
 from headtohead.spec.run import RunSpec
 from headtohead.store import files
+from headtohead.store.results import Contract
 from headtohead.store.runs import (
     Arrays,
     RunFolder,
+    RunRecord,
     extra_part,
     intact_archive,
-    recipe_identity,
     run_id,
     shared_file,
 )
@@ -32,7 +31,7 @@ from headtohead.training import outputs
 from headtohead.training.bundle import Bundle, State
 from headtohead.training.devices import describe
 from headtohead.training.history import History
-from headtohead.training.inputs import Inputs, Part
+from headtohead.training.inputs import EncoderInputs, Part
 from headtohead.training.loop import Stack
 from headtohead.version import __version__
 
@@ -58,7 +57,7 @@ class _Unsaved:
         self.parts.append(part)
 
 
-def save_runs(stack: Stack, inputs: Inputs, root: Path, seconds: float) -> None:
+def save_runs(stack: Stack, inputs: EncoderInputs, root: Path, seconds: float) -> None:
     """Evaluate and save every member that is not saved yet. `seconds` is the stack's time."""
     members = list(stack.members())
     written: set[Path] = set()
@@ -78,11 +77,10 @@ def save_runs(stack: Stack, inputs: Inputs, root: Path, seconds: float) -> None:
     for run in runs:
         if run.history.diverged_at is None:
             _save_model(run, inputs)
-        record = _record(run, inputs) | {"seconds": seconds / len(members), "stack": len(members)}
-        run.folder.save(record, run.parts, run.shared)
+        run.folder.save(_record(run, inputs, seconds, len(members)), run.parts)
 
 
-def _evaluated_sets(inputs: Inputs, spec: RunSpec) -> Iterator[tuple[str, Examples, Part]]:
+def _evaluated_sets(inputs: EncoderInputs, spec: RunSpec) -> Iterator[tuple[str, Examples, Part]]:
     dataset = inputs.dataset
     yield "val", dataset.val, inputs.training.val
     if spec.role == "final":
@@ -92,7 +90,9 @@ def _evaluated_sets(inputs: Inputs, spec: RunSpec) -> Iterator[tuple[str, Exampl
             yield extra_part(index), examples, inputs.part(examples)
 
 
-def _save_outputs(run: _Unsaved, inputs: Inputs, name: str, examples: Examples, part: Part) -> None:
+def _save_outputs(
+    run: _Unsaved, inputs: EncoderInputs, name: str, examples: Examples, part: Part
+) -> None:
     recipe = run.spec.recipe
     arrays = outputs.outputs(run.network, part, inputs.training, recipe)
     run.validity[name] = validity(arrays["norms"], recipe.head.eps)
@@ -110,7 +110,7 @@ def _save_outputs(run: _Unsaved, inputs: Inputs, name: str, examples: Examples, 
     run.add(name, arrays)
 
 
-def _save_model(run: _Unsaved, inputs: Inputs) -> None:
+def _save_model(run: _Unsaved, inputs: EncoderInputs) -> None:
     recipe, data, final = run.spec.recipe, inputs.training, run.spec.role == "final"
     network = run.network
     arrays = outputs.head_arrays(network, data.classes)
@@ -126,7 +126,7 @@ def _save_model(run: _Unsaved, inputs: Inputs) -> None:
 
 def _shared_path(run: _Unsaved, part: str) -> Path:
     spec = run.spec
-    encoder = recipe_identity(spec.recipe)["encoder"] if spec.recipe.encoder.fixed else None
+    encoder = spec.recipe.identity["encoder"] if spec.recipe.encoder.fixed else None
     run.shared[part] = f"{part}-{files.digest([spec.data_fingerprint, spec.role, encoder])}"
     return shared_file(run.folder.root, run.shared[part])
 
@@ -137,39 +137,37 @@ def _save_shared(path: Path, arrays: Arrays, written: set[Path]) -> None:
     written.add(path)
 
 
-def _record(run: _Unsaved, inputs: Inputs) -> dict[str, Any]:
+def _record(run: _Unsaved, inputs: EncoderInputs, seconds: float, stack: int) -> RunRecord:
     spec, history, data, network = run.spec, run.history, inputs.training, run.network
     measured = spec.role == "final" and history.diverged_at is None
     scale = network.head.scale if isinstance(network.head, Head) else None
-    return {
-        "spec": plain(spec),
-        "diverged_at": history.diverged_at,
-        "kept_epoch": history.kept_epoch,
-        "steps": run.bundle.schedule.numel(),
-        "skipped_steps": history.skipped_steps,
-        "curves": history.curves,
-        "scale": None if scale is None else scale().item(),
-        "contract": _contract(network, spec),
-        "validity": run.validity,
-        "preprocessing": plain(inputs.preprocessing) if measured else None,
-        "cost": outputs.cost(network, data, spec.recipe) if measured else {},
-        "versions": _versions(),
-        "device": describe(data.device),
-        "finished": datetime.now(UTC).isoformat(timespec="seconds"),
-    }
+    return RunRecord(
+        spec=spec,
+        diverged_at=history.diverged_at,
+        kept_epoch=history.kept_epoch,
+        steps=run.bundle.schedule.numel(),
+        skipped_steps=history.skipped_steps,
+        curves={name: [*curve] for name, curve in history.curves.items()},
+        scale=None if scale is None else scale().item(),
+        contract=_contract(network, spec),
+        validity=run.validity,
+        preprocessing=inputs.preprocessing if measured else None,
+        cost=outputs.cost(network, data, spec.recipe) if measured else {},
+        versions=_versions(),
+        device=describe(data.device),
+        finished=datetime.now(UTC).isoformat(timespec="seconds"),
+        seconds=seconds / stack,
+        stack=stack,
+        shared=run.shared,
+    )
 
 
-def _contract(network: Network, spec: RunSpec) -> dict[str, Any]:
+def _contract(network: Network, spec: RunSpec) -> Contract:
     if isinstance(network.head, Head):
-        return network.head.contract()
-    own = spec.recipe.head.own
-    return {
-        "formula": f"z = {own.target if own else 'head'}(h)",
-        "eps": spec.recipe.head.eps,
-        "axis": -1,
-        "dimension": network.width,
-        "dtype": "float32",
-    }
+        return Contract(**network.head.contract())
+    head = spec.recipe.head
+    formula = f"z = {head.own.target if head.own else 'head'}(h)"
+    return Contract(formula, head.eps, -1, network.width, "float32")
 
 
 @cache

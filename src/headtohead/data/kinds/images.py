@@ -2,7 +2,7 @@
 
 import functools
 import hashlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import cast
 
@@ -14,7 +14,7 @@ from headtohead.data.image_files import cached_pixels
 from headtohead.data.images import Shape, digest_array
 
 LARGEST_NATIVE_SIZE = 64
-_CORRUPTIONS = {
+_CORRUPTIONS: dict[str, tuple[float, ...]] = {
     "noise": (0.04, 0.08, 0.12, 0.18, 0.26),  # standard deviation, where white is 1
     "blur": (0.0125, 0.02, 0.03, 0.045, 0.065),  # Gaussian radius over the shorter side
     "contrast": (0.75, 0.5, 0.35, 0.2, 0.1),  # the share of it that is left
@@ -22,10 +22,11 @@ _CORRUPTIONS = {
 }
 
 
+@dataclass(frozen=True)  # so that a copy in another process is equal to it
 class ImageKind:
     name = "images"
     default_encoder = "convnet"
-    corruptions: Mapping[str, tuple[float, ...]] = _CORRUPTIONS
+    corruptions = _CORRUPTIONS
 
     def holds(self, inputs: object) -> bool:
         return hasattr(inputs, "pixels")

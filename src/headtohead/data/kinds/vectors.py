@@ -1,6 +1,7 @@
 """Vectors: a float32 array of [examples, dimensions]."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -11,16 +12,17 @@ from headtohead.prose import counted
 from headtohead.spec.model import DEFAULT_EPS
 
 UNIT_TOLERANCE = 5e-3  # wide enough for vectors that were normalised in bfloat16
-_CORRUPTIONS = {
+_CORRUPTIONS: dict[str, tuple[float, ...]] = {
     "noise": (0.1, 0.25, 0.5, 1.0, 2.0),  # in each feature's standard deviations in training
     "rescaling": (1.5, 2.0, 4.0, 8.0, 16.0),  # each vector times up to this, or its inverse
 }
 
 
+@dataclass(frozen=True)  # so that a copy in another process is equal to it
 class VectorKind:
     name = "vectors"
     default_encoder = "identity"
-    corruptions: Mapping[str, tuple[float, ...]] = _CORRUPTIONS
+    corruptions = _CORRUPTIONS
 
     def holds(self, inputs: object) -> bool:
         return isinstance(inputs, np.ndarray)

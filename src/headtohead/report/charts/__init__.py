@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 from headtohead.report.charts import classes, confidence, differences, features, training, tuning
 from headtohead.report.charts.model import Chart
-from headtohead.report.findings import Findings
+from headtohead.report.view import View
 
-CHARTS: dict[str, Callable[[Findings], Chart | None]] = {
+CHARTS: dict[str, Callable[[View], Chart | None]] = {
     "difference": differences.difference,
     "difference_exploratory": differences.exploratory,
     "scale": training.against_scale,
@@ -23,7 +23,7 @@ CHARTS: dict[str, Callable[[Findings], Chart | None]] = {
 }
 
 
-def build_charts(findings: Findings) -> dict[str, Chart]:
+def build_charts(view: View) -> dict[str, Chart]:
     """The figures that these results have data for."""
-    built = {name: build(findings) for name, build in CHARTS.items()}
+    built = {name: build(view) for name, build in CHARTS.items()}
     return {name: chart for name, chart in built.items() if chart and chart.panels}

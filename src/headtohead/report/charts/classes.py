@@ -8,23 +8,26 @@ import numpy as np
 from headtohead.report.charts.differences import ZERO
 from headtohead.report.charts.model import Axis, Chart, Guide, Panel, Series, Values
 from headtohead.report.charts.parts import arm_keys, drawn, nudges
-from headtohead.report.findings import Findings, Record
+from headtohead.report.view import View
+from headtohead.store.results import (
+    ClassRow,
+)
 
 _MOST_NAMED = 20
 _GROUPS = 10
 
 
-def by_frequency(findings: Findings) -> Chart | None:
-    arms = drawn(findings, "per_class")
+def by_frequency(view: View) -> Chart | None:
+    arms = drawn(view, lambda arm: arm.per_class)
     if not arms:
         return None
     classes = next(iter(arms.values()))
-    counted = "train_count" if classes[0].get("train_count") is not None else "support"
-    order = sorted(range(len(classes)), key=lambda index: -classes[index][counted])
+    counts = [row.support if row.train_count is None else row.train_count for row in classes]
+    order = sorted(range(len(classes)), key=lambda index: -counts[index])
     ranked = {arm: [rows[index] for index in order] for arm, rows in arms.items()}
-    names = [classes[index]["class"] for index in order]
-    most, fewest = classes[order[0]][counted], classes[order[-1]][counted]
-    split = "training" if counted == "train_count" else "test"
+    names = [classes[index].class_ for index in order]
+    most, fewest = max(counts), min(counts)
+    split = "test" if classes[0].train_count is None else "training"
     sizes = f"{most:,} {split} examples each" if most == fewest else ""
     sizes = sizes or f"{most:,} down to {fewest:,} {split} examples"
     named = len(names) <= _MOST_NAMED
@@ -33,7 +36,7 @@ def by_frequency(findings: Findings) -> Chart | None:
     quantities = [
         (
             Axis("Difference in recall (points)", 100),
-            _recall_gains(ranked, findings.baseline),
+            _recall_gains(ranked, view.baseline),
             Guide("y", ZERO),
         ),
         (Axis("Relative weight norm"), _relative_norms(ranked), Guide("y", "mean", 1.0)),
@@ -48,7 +51,7 @@ def by_frequency(findings: Findings) -> Chart | None:
     shown = [arm for arm in arms if any(arm in values for _, values, _ in quantities)]
     caption = "Classes run from the most frequent to the rarest."
     if quantities[0][1]:
-        caption += f" A recall difference above zero means that the arm beats {findings.baseline}."
+        caption += f" A recall difference above zero means that the arm beats {view.baseline}."
     if quantities[1][1]:
         caption += (
             " Weight norms are divided by their arm's mean. Where they fall to the right they "
@@ -59,10 +62,10 @@ def by_frequency(findings: Findings) -> Chart | None:
     return Chart("Classes by frequency", caption, panels, arm_keys(shown), (1, 2))
 
 
-def _recall_gains(ranked: Mapping[str, Sequence[Record]], baseline: str) -> dict[str, Values]:
+def _recall_gains(ranked: Mapping[str, Sequence[ClassRow]], baseline: str) -> dict[str, Values]:
     return {
         arm: [
-            None if None in (row["recall"], base["recall"]) else row["recall"] - base["recall"]
+            None if row.recall is None or base.recall is None else row.recall - base.recall
             for row, base in zip(rows, ranked[baseline], strict=True)
         ]
         for arm, rows in ranked.items()
@@ -70,10 +73,10 @@ def _recall_gains(ranked: Mapping[str, Sequence[Record]], baseline: str) -> dict
     }
 
 
-def _relative_norms(ranked: Mapping[str, Sequence[Record]]) -> dict[str, Values]:
+def _relative_norms(ranked: Mapping[str, Sequence[ClassRow]]) -> dict[str, Values]:
     relative: dict[str, Values] = {}
     for arm, rows in ranked.items():
-        norms = [row.get("weight_norm") for row in rows]
+        norms = [row.weight_norm for row in rows]
         if mean := _mean(norms):
             relative[arm] = [None if norm is None else norm / mean for norm in norms]
     return relative

@@ -2,14 +2,17 @@
 
 from headtohead.report.charts.model import Axis, Chart, Guide, Panel, Series
 from headtohead.report.charts.parts import arm_keys, drawn
-from headtohead.report.findings import Findings, Record
+from headtohead.report.view import View
+from headtohead.store.results import (
+    Reliability,
+)
 
 _TITLES = {"raw": "Raw", "scaled": "Temperature-scaled"}
 _FEWEST_JOINED = 5
 
 
-def reliability(findings: Findings) -> Chart | None:
-    arms = drawn(findings, "reliability")
+def reliability(view: View) -> Chart | None:
+    arms = drawn(view, lambda arm: arm.reliability)
     confidence = Axis("Confidence (%)", 100, limits=(-0.03, 1.03))
     accuracy = Axis("Accuracy (%)", 100, limits=(-0.04, 1.04))
     diagrams, counts = [], []
@@ -35,8 +38,8 @@ def reliability(findings: Findings) -> Chart | None:
     return Chart("Reliability", caption, diagrams + counts, arm_keys(arms), (len(diagrams),) * 2)
 
 
-def _points(arm: str, bins: Record) -> list[Series]:
-    every = list(zip(bins["count"], bins["confidence"], bins["accuracy"], strict=True))
+def _points(arm: str, bins: Reliability) -> list[Series]:
+    every = list(zip(bins.count, bins.confidence, bins.accuracy, strict=True))
     full = [point for point in every if point[0] >= _FEWEST_JOINED]
     sparse = [point for point in every if 0 < point[0] < _FEWEST_JOINED]
     return [
@@ -45,17 +48,17 @@ def _points(arm: str, bins: Record) -> list[Series]:
     ]
 
 
-def _counts(arm: str, bins: Record) -> Series:
-    low, high = bins["edges"][:-1], bins["edges"][1:]
+def _counts(arm: str, bins: Reliability) -> Series:
+    low, high = bins.edges[:-1], bins.edges[1:]
     middles = [(left + right) / 2 for left, right in zip(low, high, strict=True)]
-    return Series("path", "count", middles, bins["count"], arm)
+    return Series("path", "count", middles, bins.count, arm)
 
 
-def risk(findings: Findings) -> Chart | None:
-    arms = drawn(findings, "risk_coverage")
+def risk(view: View) -> Chart | None:
+    arms = drawn(view, lambda arm: arm.risk_coverage)
     if not arms:
         return None
-    series = [Series("line", "risk", c["coverage"], c["risk"], arm) for arm, c in arms.items()]
+    series = [Series("line", "risk", c.coverage, c.risk, arm) for arm, c in arms.items()]
     panel = Panel(Axis("Coverage (%)", 100), Axis("Error rate (%)", 100, limits=(0, None)), series)
     caption = (
         "The error rate when a head answers only for the share of test examples that it is surest "

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from headtohead.analysis.metrics import Metric
 from headtohead.report import digits
 from headtohead.report.charts.model import Axis, Chart, Guide, Key, Panel, Series
 from headtohead.report.charts.parts import (
@@ -12,38 +13,43 @@ from headtohead.report.charts.parts import (
     interval_ends,
     nudges,
 )
-from headtohead.report.findings import Findings, Metric, Record, capitalised, verdict_word
+from headtohead.report.view import View, capitalised, verdict_word
+from headtohead.store.results import (
+    Contrast,
+    Decision,
+    Extra,
+)
 
 ZERO = "no difference"
 
 
-def difference(findings: Findings) -> Chart | None:
-    return _verdicts(findings, findings.headline, "planned" if findings.planned else "")
+def difference(view: View) -> Chart | None:
+    return _verdicts(view, view.headline, "planned" if view.planned else "")
 
 
-def exploratory(findings: Findings) -> Chart | None:
-    return _verdicts(findings, findings.results, "exploratory") if findings.planned else None
+def exploratory(view: View) -> Chart | None:
+    return _verdicts(view, view.results, "exploratory") if view.planned else None
 
 
-def _verdicts(findings: Findings, outcome: Record, standing: str) -> Chart | None:
-    entries = outcome.get("comparisons") or []
+def _verdicts(view: View, outcome: Decision, standing: str) -> Chart | None:
+    entries = outcome.comparisons
     if not entries:
         return None
-    metric, tolerance = findings.deciding, findings.results.get("tolerance")
-    rows = [(entry["arm"], verdict_word(entry), entry) for entry in entries]
+    metric, tolerance = view.deciding, view.results.tolerance
+    rows = [(entry.arm, verdict_word(entry), entry) for entry in entries]
     panel = forest(rows, metric, tolerance, capitalised(standing))
     caption = (
-        f"Each row is an arm's test {metric.noun} minus that of {findings.baseline}, with its "
-        f"{findings.level} interval; small dots are single seeds.{favoured_side(metric)} "
+        f"Each row is an arm's test {metric.noun} minus that of {view.baseline}, with its "
+        f"{view.level} interval; small dots are single seeds.{favoured_side(metric)} "
     )
     caption += (
         "The arms were not treated alike, so a difference may have other causes than the head."
-        if findings.listed("unmatched")
+        if view.results.unmatched
         else "An interval inside the grey band is too small to matter. One that leaves the band "
         "and crosses zero settles nothing."
     )
-    title = f"Difference from {findings.baseline}" + (f", {standing}" if standing else "")
-    return Chart(title, caption, [panel], forest_keys(findings.level, metric, tolerance), (1, 1))
+    title = f"Difference from {view.baseline}" + (f", {standing}" if standing else "")
+    return Chart(title, caption, [panel], forest_keys(view.level, metric, tolerance), (1, 1))
 
 
 def favoured_side(metric: Metric) -> str:
@@ -53,18 +59,16 @@ def favoured_side(metric: Metric) -> str:
 
 
 def forest(
-    rows: Sequence[tuple[str, str, Record]], metric: Metric, tolerance: float | None, title: str
+    rows: Sequence[tuple[str, str, Contrast]], metric: Metric, tolerance: float | None, title: str
 ) -> Panel:
     """One line for each (name, remark, comparison)."""
     series = []
     for at, (name, _, entry) in enumerate(rows):
-        seeds, arm = entry.get("per_seed") or [], entry["arm"]
+        seeds, arm = entry.per_seed, entry.arm
         count, ends = len(seeds), interval_ends([entry])
         series += [
             Series("seeds", "seed", seeds, [at] * count, arm, labels=[name] * count),
-            Series(
-                "estimate", "difference", [entry["difference"]], [at], arm, labels=[name], **ends
-            ),
+            Series("estimate", "difference", [entry.difference], [at], arm, labels=[name], **ends),
         ]
     guides = [Guide("x", ZERO)]
     if tolerance:
@@ -80,48 +84,48 @@ def forest_keys(level: str, metric: Metric, tolerance: float | None) -> list[Key
     return keys
 
 
-def _on_extra(findings: Findings, extra: Record) -> list[Record]:
+def _on_extra(view: View, extra: Extra) -> list[Contrast]:
     """The comparisons on the deciding metric where this set has them, else on accuracy."""
-    entries = extra.get("comparisons") or []
-    deciding = [entry for entry in entries if entry["metric"] == findings.deciding.name]
-    return deciding or [entry for entry in entries if entry["metric"] == "accuracy"]
+    entries = extra.comparisons
+    deciding = [entry for entry in entries if entry.metric == view.deciding.name]
+    return deciding or [entry for entry in entries if entry.metric == "accuracy"]
 
 
-def shifted(findings: Findings) -> Chart | None:
+def shifted(view: View) -> Chart | None:
     rows = [
-        (extra["name"], entry["arm"], entry)
-        for extra in findings.extras("shifted")
-        for entry in _on_extra(findings, extra)
+        (extra.name, entry.arm, entry)
+        for extra in view.extras("shifted")
+        for entry in _on_extra(view, extra)
     ]
     if not rows:
         return None
-    metric = findings.metric(rows[0][2]["metric"])
+    metric = view.metric(rows[0][2].metric)
     caption = (
-        f"Each arm's {metric.noun} minus that of {findings.baseline} on the shifted test sets."
+        f"Each arm's {metric.noun} minus that of {view.baseline} on the shifted test sets."
         f"{favoured_side(metric)} These intervals are exploratory."
     )
-    keys = forest_keys(findings.level, metric, None)
+    keys = forest_keys(view.level, metric, None)
     return Chart("Shifted test sets", caption, [forest(rows, metric, None, "")], keys, (1, 1))
 
 
-def severity(findings: Findings) -> Chart | None:
-    found: dict[str, dict[str, dict[int, Record]]] = {}
-    shown = drawn(findings, "metrics")
-    for extra in findings.extras("corrupted"):
-        for entry in (e for e in _on_extra(findings, extra) if e["arm"] in shown):
-            by_arm = found.setdefault(extra["corruption"], {})
-            by_arm.setdefault(entry["arm"], {})[extra["severity"]] = entry
-            metric = findings.metric(entry["metric"])
+def severity(view: View) -> Chart | None:
+    found: dict[str, dict[str, dict[int, Contrast]]] = {}
+    shown = drawn(view, lambda arm: arm.metrics)
+    for extra in view.extras("corrupted"):
+        for entry in (e for e in _on_extra(view, extra) if e.arm in shown):
+            by_arm = found.setdefault(extra.corruption or extra.name, {})
+            by_arm.setdefault(entry.arm, {})[extra.severity or 0] = entry
+            metric = view.metric(entry.metric)
     if not found:
         return None
     clean = {
-        entry["arm"]: entry
-        for entry in findings.listed("secondary") + findings.listed("comparisons")
-        if entry["metric"] == metric.name
+        entry.arm: entry
+        for entry in (*view.results.secondary, *view.results.comparisons)
+        if entry.metric == metric.name
     }
     panels = [_severity_panel(name, by_arm, clean, metric) for name, by_arm in found.items()]
     caption = (
-        f"Each arm's {metric.noun} minus that of {findings.baseline} as the test set is corrupted "
+        f"Each arm's {metric.noun} minus that of {view.baseline} as the test set is corrupted "
         "more, with exploratory intervals. Severity 0 is the clean set. A line that moves away "
         "from zero means that the two heads suffer differently."
     )
@@ -130,13 +134,16 @@ def severity(findings: Findings) -> Chart | None:
 
 
 def _severity_panel(
-    corruption: str, by_arm: dict[str, dict[int, Record]], clean: Record, metric: Metric
+    corruption: str,
+    by_arm: dict[str, dict[int, Contrast]],
+    clean: dict[str, Contrast],
+    metric: Metric,
 ) -> Panel:
     series = []
     for (arm, entries), nudge in zip(by_arm.items(), nudges(len(by_arm)), strict=True):
         levels = dict(sorted((({0: clean[arm]} if arm in clean else {}) | entries).items()))
         points = list(levels.values())
-        values = [point["difference"] for point in points]
+        values = [point.difference for point in points]
         ends = interval_ends(points)
         series.append(Series("path", "difference", list(levels), values, arm, nudge=nudge, **ends))
     title = capitalised(corruption.replace("_", " "))

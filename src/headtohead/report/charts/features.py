@@ -3,7 +3,6 @@
 import math
 from collections.abc import Collection
 
-from headtohead.report import digits
 from headtohead.report.charts.model import Axis, Chart, Guide, Key, Mark, Panel, Series
 from headtohead.report.charts.parts import (
     arm_keys,
@@ -12,7 +11,10 @@ from headtohead.report.charts.parts import (
     mean_and_range,
     nudges,
 )
-from headtohead.report.findings import Findings, Record
+from headtohead.report.view import View
+from headtohead.store.results import (
+    Plane,
+)
 
 _SHARE = Axis("Share (%)", 100, limits=(0, None))
 _SMALL_PANELS = (2, 4)
@@ -21,24 +23,23 @@ _MOST_KEYED_CLASSES = 12
 _FEW_ERRORS = 300  # under this, narrow bins show only noise
 
 
-def norms(findings: Findings) -> Chart | None:
-    histograms = drawn(findings, "norms", "histogram")
+def norms(view: View) -> Chart | None:
+    histograms = drawn(view, lambda arm: arm.norms.histogram if arm.norms else None)
     if not histograms:
         return None
     panels = []
-    few = min(sum(counts["wrong"]) for counts in histograms.values()) < _FEW_ERRORS
+    few = min(sum(counts.wrong) for counts in histograms.values()) < _FEW_ERRORS
     merge = 2 if few else 1
     for arm, counts in histograms.items():
-        log = bool(counts.get("log"))
         series = [
-            histogram("area", counts, "right", arm, merge),
-            histogram("outline", counts, "wrong", arm, merge),
+            histogram("area", "right", counts.edges, counts.right, arm, merge),
+            histogram("outline", "wrong", counts.edges, counts.wrong, arm, merge),
         ]
-        panels.append(Panel(Axis("Feature norm", log=log), _SHARE, series, arm, height=0.8))
+        panels.append(Panel(Axis("Feature norm", log=counts.log), _SHARE, series, arm, height=0.8))
     quintiles = {
-        arm: stats
-        for arm, stats in drawn(findings, "norms", "quintile_accuracy").items()
-        if any(stat.get("mean") is not None for stat in stats)  # equal norms have no quintiles
+        arm: each.quintile_accuracy
+        for arm, each in drawn(view, lambda arm: arm.norms).items()
+        if any(stat.mean is not None for stat in each.quintile_accuracy)  # not if norms are equal
     }
     series = [
         Series(
@@ -69,13 +70,15 @@ def _keys_if_few(arms: Collection[str]) -> list[Key]:
     return arm_keys(arms) if len(arms) <= _MOST_KEYED_ARMS else []
 
 
-def angles(findings: Findings) -> Chart | None:
-    examples, weights = (drawn(findings, "angles", part) for part in ("examples", "weights"))
+def angles(view: View) -> Chart | None:
+    found = drawn(view, lambda arm: arm.angles)
+    examples = {arm: each.examples for arm, each in found.items() if each.examples}
+    weights = {arm: each.weights for arm, each in found.items() if each.weights}
     panels, keys, caption = [], [], ""
     for arm, counts in examples.items():
         series = [
-            histogram("area", counts, "own", arm),
-            histogram("outline", counts, "nearest", arm),
+            histogram("area", "own", counts.edges, counts.own, arm),
+            histogram("outline", "nearest", counts.edges, counts.nearest, arm),
         ]
         panels.append(Panel(Axis("Angle (°)", shared=True), _SHARE, series, arm, height=0.8))
     if examples:
@@ -85,43 +88,49 @@ def angles(findings: Findings) -> Chart | None:
             "The less the two overlap, the better direction alone separates the classes. "
         )
     if weights:
-        bound = findings.results.get("simplex_angle")
+        bound = view.results.simplex_angle
         guides = [Guide("x", "simplex", bound, dotted=True)] if bound else []
-        series = [histogram("outline", counts, "pairs", arm) for arm, counts in weights.items()]
+        series = [
+            histogram("outline", "pairs", each.edges, each.pairs, arm)
+            for arm, each in weights.items()
+        ]
         panels.append(
             Panel(Axis("Angle (°)"), _SHARE, series, "Between class weights", guides, 0.8)
         )
         keys += [Key("simplex", "dotted")] * len(guides) + _keys_if_few(weights)
         caption += "The angles between class weights cover all pairs"
         caption += "; evenly spread classes would all lie on the dotted line. " if bound else ". "
-    for arm, count in drawn(findings, "angles", "no_direction").items():
-        caption += f"Vectors of {arm} with no direction, and so no angle: {digits.brief(count)}. "
+    for arm, each in found.items():
+        if each.no_direction:
+            caption += (
+                f"Vectors of {arm} with no direction, and so no angle: {each.no_direction:,}. "
+            )
     return Chart("Angles", caption.strip(), panels, keys, _SMALL_PANELS) if panels else None
 
 
-def plane(findings: Findings) -> Chart | None:
-    planes = drawn(findings, "plane")
+def plane(view: View) -> Chart | None:
+    planes = drawn(view, lambda arm: arm.plane)
     if not planes:
         return None
     axes = Axis("Feature 1"), Axis("Feature 2")
     panels = [
-        Panel(*axes, _plane_series(arm, each, findings.classes), arm, square=True)
+        Panel(*axes, _plane_series(arm, each, view.classes), arm, square=True)
         for arm, each in planes.items()
     ]
     caption = (
         "Test features of the first seed, before normalisation, coloured by true class. Each ray "
         "is the direction of a class's weight. A cosine head sees only a point's direction."
     )
-    keys = [Key(name, "dots", hue=index) for index, name in enumerate(findings.classes)]
+    keys = [Key(name, "dots", hue=index) for index, name in enumerate(view.classes)]
     if len(keys) > _MOST_KEYED_CLASSES:
         keys, caption = [], caption + " Colours repeat."
     return Chart("The feature plane", caption, panels, keys, _SMALL_PANELS)
 
 
-def _plane_series(arm: str, plane: Record, classes: list[str]) -> list[Series]:
+def _plane_series(arm: str, plane: Plane, classes: list[str]) -> list[Series]:
     # One series for each colour, since one for each of a thousand classes would draw slowly.
-    points = list(zip(plane["points"], plane["labels"], strict=True))
-    weights = [(w, c) for c, w in enumerate(plane.get("weights") or []) if _has_direction(w)]
+    points = list(zip(plane.points, plane.labels, strict=True))
+    weights = [(w, c) for c, w in enumerate(plane.weights) if _has_direction(w)]
     layers: list[tuple[Mark, str, list]] = [
         ("faint", "feature", points),
         ("ray", "weight", weights),

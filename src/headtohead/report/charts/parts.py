@@ -1,19 +1,25 @@
 """Pieces that several figures share."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from headtohead.analysis.metrics import Metric
 from headtohead.report.charts.model import Axis, Key, Mark, Series
-from headtohead.report.findings import Findings, Metric, Record
+from headtohead.report.view import Part, View
+from headtohead.store.results import (
+    Arm,
+    Contrast,
+    Stat,
+)
 
 # Past this, colours repeat and one panel for each arm no longer fits a page.
 MOST_ARMS = 12
 
 
-def drawn(findings: Findings, *path: str) -> dict[str, Any]:
-    """The arms that a detailed figure shows, each with its part at `path`."""
-    first = list(findings.arms)[:MOST_ARMS]
-    return {arm: part for arm, part in findings.having(*path).items() if arm in first}
+def drawn(view: View, part: Callable[[Arm], Part | None]) -> dict[str, Part]:
+    """The arms that a detailed figure shows, each with its `part`."""
+    first = list(view.arms)[:MOST_ARMS]
+    return {arm: found for arm, found in view.having(part).items() if arm in first}
 
 
 def arm_keys(arms: Iterable[str], mark: Mark = "path") -> list[Key]:
@@ -40,26 +46,27 @@ def nudges(count: int, span: float = 0.5) -> list[float]:
     return [(index - (count - 1) / 2) * step for index in range(count)]
 
 
-def interval_ends(entries: Sequence[Record]) -> dict[str, Any]:
-    ends = [entry.get("interval") or (None, None) for entry in entries]
+def interval_ends(entries: Sequence[Contrast | None]) -> dict[str, Any]:
+    ends = [(entry.interval if entry else None) or (None, None) for entry in entries]
     return {"low": [low for low, _ in ends], "high": [high for _, high in ends]}
 
 
-def mean_and_range(stats: Sequence[Record]) -> dict[str, Any]:
-    seeds = [[v for v in stat.get("per_seed") or [] if v is not None] for stat in stats]
+def mean_and_range(stats: Sequence[Stat]) -> dict[str, Any]:
+    seeds = [[v for v in stat.per_seed if v is not None] for stat in stats]
     return {
-        "y": [stat.get("mean") for stat in stats],
+        "y": [stat.mean for stat in stats],
         "low": [min(values, default=None) for values in seeds],
         "high": [max(values, default=None) for values in seeds],
     }
 
 
-def histogram(mark: Mark, counts: Record, name: str, arm: str, merge: int = 1) -> Series:
+def histogram(
+    mark: Mark, name: str, edges: Sequence[float], counts: Sequence[int], arm: str, merge: int = 1
+) -> Series:
     """Shares of the series' own total, so that a rare kind is as visible as a common one."""
-    starts = range(0, len(counts[name]), merge)
-    low = [counts["edges"][start] for start in starts]
-    high = [*low[1:], counts["edges"][-1]]
-    total = sum(counts[name])
-    shares = [sum(counts[name][at : at + merge]) / total if total else None for at in starts]
+    starts, total = range(0, len(counts), merge), sum(counts)
+    low = [edges[start] for start in starts]
+    high = [*low[1:], edges[-1]]
+    shares = [sum(counts[at : at + merge]) / total if total else None for at in starts]
     middles = [(left + right) / 2 for left, right in zip(low, high, strict=True)]
     return Series(mark, name, middles, shares, arm, low, high)

@@ -3,20 +3,21 @@
 from headtohead.prose import listed
 from headtohead.report.charts.model import Axis, Chart, Guide, Key, Panel, Series
 from headtohead.report.charts.parts import arm_keys, drawn, mean_and_range, spans_decades
-from headtohead.report.findings import Findings, Record, dig
+from headtohead.report.view import View
+from headtohead.store.results import (
+    Curve,
+)
 
 BEFORE = "before adjustment"
 _FEWEST_SCALES = 3
 _AGAINST_SCALE = ("accuracy", "nll", "ece", "nll_scaled", "ece_scaled")
 
 
-def curves(findings: Findings) -> Chart | None:
-    deciding = findings.deciding
-    score = (
-        deciding
-        if drawn(findings, "curves", f"val_{deciding.name}")
-        else findings.metric("accuracy")
-    )
+def curves(view: View) -> Chart | None:
+    deciding = view.deciding
+    arms = drawn(view, lambda arm: arm.curves)
+    recorded = any(f"val_{deciding.name}" in each for each in arms.values())
+    score = deciding if recorded else view.metric("accuracy")
     quantities = {
         "train_loss": ("Training loss", 1),
         "val_loss": ("Validation loss", 1),
@@ -26,11 +27,7 @@ def curves(findings: Findings) -> Chart | None:
     }
     panels = []
     for name, (label, factor) in quantities.items():
-        series = [
-            _curve(findings, arm, name, c)
-            for arm, c in drawn(findings, "curves", name).items()
-            if any(value is not None for value in c["mean"])
-        ]
+        series = [_curve(view, arm, name, each[name]) for arm, each in arms.items() if name in each]
         if series:
             log = factor == 1 and spans_decades(value for each in series for value in each.y)
             panels.append(
@@ -43,43 +40,40 @@ def curves(findings: Findings) -> Chart | None:
         "improving at its end asks for more epochs. Training losses of different objectives, such "
         "as those with a margin, cannot be compared."
     )
-    adjusted = [arm for arm in drawn(findings, "curves") if arm in findings.having("adjust")]
+    adjusted = [arm for arm in arms if view.arms[arm].adjust]
     if adjusted:
         caption += (
             f" The curves of {listed(adjusted)} precede the adjustment, which is made after "
             "training, so they do not end at the reported scores."
         )
-    if findings.shared.get("checkpoint", "last") != "last":
+    if view.shared.get("checkpoint", "last") != "last":
         caption += " The tested model is that of the best epoch, which need not be the last."
-    if findings.shared.get("precision", "float32") != "float32":
+    if view.shared.get("precision", "float32") != "float32":
         caption += " Curves are in the precision of training, and reported scores in float32."
-    keys = [
-        Key(f"{arm}, {BEFORE}" if arm in adjusted else arm, "path", arm)
-        for arm in drawn(findings, "curves")
-    ]
+    keys = [Key(f"{arm}, {BEFORE}" if arm in adjusted else arm, "path", arm) for arm in arms]
     return Chart("Training", caption, panels, keys, (2, 3))
 
 
-def _curve(findings: Findings, arm: str, name: str, curve: Record) -> Series:
-    epochs = range(1, len(curve["mean"]) + 1)
-    labels = [BEFORE] * len(epochs) if arm in findings.having("adjust") else []
-    return Series("line", name, epochs, curve["mean"], arm, curve["low"], curve["high"], labels)
+def _curve(view: View, arm: str, name: str, curve: Curve) -> Series:
+    epochs = range(1, len(curve.mean) + 1)
+    labels = [BEFORE] * len(epochs) if view.arms[arm].adjust else []
+    return Series("line", name, epochs, curve.mean, arm, curve.low, curve.high, labels)
 
 
-def against_scale(findings: Findings) -> Chart | None:
-    scales, policies = findings.having("scale"), findings.having("scale_policy")
+def against_scale(view: View) -> Chart | None:
+    scales, policies = view.having(lambda arm: arm.scale), view.having(lambda arm: arm.scale_policy)
     fixed = [
         arm
         for arm in sorted(scales, key=scales.__getitem__)
-        if policies.get(arm) == "fixed" and not dig(findings.arms, arm, "search", "scale")
+        if policies.get(arm) == "fixed" and "scale" not in view.arms[arm].search
     ]
     if len({scales[arm] for arm in fixed}) < _FEWEST_SCALES:
         return None
     learned = [arm for arm in scales if policies.get(arm) == "learned"]
-    baseline = [findings.baseline] if findings.baseline not in scales else []
+    baseline = [view.baseline] if view.baseline not in scales else []
     panels = [
-        _scale_panel(findings, name, fixed, learned, baseline)
-        for name in filter(findings.measured, _AGAINST_SCALE)
+        _scale_panel(view, name, fixed, learned, baseline)
+        for name in filter(view.measured, _AGAINST_SCALE)
     ]
     caption = (
         "Test results against a fixed scale, raw and after temperature scaling; bars span the "
@@ -95,11 +89,11 @@ def against_scale(findings: Findings) -> Chart | None:
 
 
 def _scale_panel(
-    findings: Findings, name: str, fixed: list[str], learned: list[str], baseline: list[str]
+    view: View, name: str, fixed: list[str], learned: list[str], baseline: list[str]
 ) -> Panel:
-    scales, metric = findings.having("scale"), findings.metric(name)
-    means = {arm: findings.stat(arm, name).get("mean") for arm in (*fixed, *learned, *baseline)}
-    stats = mean_and_range([findings.stat(arm, name) for arm in fixed])
+    scales, metric = view.having(lambda arm: arm.scale), view.metric(name)
+    means = {arm: view.stat(arm, name).mean for arm in (*fixed, *learned, *baseline)}
+    stats = mean_and_range([view.stat(arm, name) for arm in fixed])
     along = [scales[arm] for arm in fixed]
     series = [
         Series("path", "fixed scale", along, labels=fixed, **stats),

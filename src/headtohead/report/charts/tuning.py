@@ -2,16 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 
+from headtohead.analysis.metrics import Metric
 from headtohead.report.charts.model import Axis, Chart, Guide, Key, Mark, Panel, Series
 from headtohead.report.charts.parts import arm_keys, drawn
-from headtohead.report.findings import Findings, Metric, Record, dig, setting_label
+from headtohead.report.view import View, setting_label
+from headtohead.store.results import (
+    Trial,
+)
 
 _MOST_SETTINGS = 5
 
 
-def tuning(findings: Findings) -> Chart | None:
-    trials, metric = drawn(findings, "tuning"), findings.deciding
-    scores = [t["score"] for each in trials.values() for t in each if t.get("score") is not None]
+def tuning(view: View) -> Chart | None:
+    trials, metric = drawn(view, lambda arm: arm.tuning), view.deciding
+    scores = [t.score for each in trials.values() for t in each if t.score is not None]
     if not scores:
         return None
     axis = Axis(
@@ -26,11 +30,9 @@ def tuning(findings: Findings) -> Chart | None:
         for arm, each in trials.items()
     ]
     panels = [Panel(Axis("Trials spent", whole=True), axis, best, "Best so far")]
-    searched = dict.fromkeys(
-        name for arm in trials for name in findings.arms[arm].get("search") or {}
-    )
+    searched = dict.fromkeys(name for arm in trials for name in view.arms[arm].search)
     ordered = sorted(searched, key=lambda name: (name != "lr", name != "scale"))
-    panels += [_setting_panel(findings, trials, name, axis) for name in ordered[:_MOST_SETTINGS]]
+    panels += [_setting_panel(view, trials, name, axis) for name in ordered[:_MOST_SETTINGS]]
     caption = (
         "First, the best validation score after each trial: a line still improving at its end asks "
         "for more trials. Then every trial against each tuned setting: a winner near a dotted edge "
@@ -41,11 +43,11 @@ def tuning(findings: Findings) -> Chart | None:
     return Chart("Tuning", caption, panels, keys, (1 if len(panels) < 4 else 2, 3))
 
 
-def _best_so_far(trials: Sequence[Record], metric: Metric) -> list[float | None]:
+def _best_so_far(trials: Sequence[Trial], metric: Metric) -> list[float | None]:
     pick = min if metric.higher_is_better is False else max
     best: list[float | None] = []
     for trial in trials:
-        known = [score for score in (*best[-1:], trial.get("score")) if score is not None]
+        known = [score for score in (*best[-1:], trial.score) if score is not None]
         best.append(pick(known, default=None))
     return best
 
@@ -62,28 +64,26 @@ def _without_failures(scores: Sequence[float], metric: Metric) -> tuple[float | 
 
 
 def _setting_panel(
-    findings: Findings, trials: Mapping[str, Sequence[Record]], name: str, score: Axis
+    view: View, trials: Mapping[str, Sequence[Trial]], name: str, score: Axis
 ) -> Panel:
-    spans = {arm: span for arm in trials if (span := dig(findings.arms, arm, "search", name))}
+    spans = {arm: span for arm in trials if (span := view.arms[arm].search.get(name))}
     series = []
     for arm in spans:
-        tried = [trial for trial in trials[arm] if name in trial["settings"]]
+        tried = [trial for trial in trials[arm] if name in trial.settings]
         series.append(_trial_dots("dots", "trial", tried, name, arm))
-        series.append(
-            _trial_dots("winner", "winner", [t for t in tried if t.get("chosen")], name, arm)
-        )
+        series.append(_trial_dots("winner", "winner", [t for t in tried if t.chosen], name, arm))
     edges: dict[float, list[str]] = {}
     for arm, span in spans.items():
-        for edge in (span["low"], span["high"]):
+        for edge in (span.low, span.high):
             edges.setdefault(edge, []).append(arm)
     guides = [
         Guide("x", "edge of range", edge, arm=arms[0] if len(arms) == 1 else None, dotted=True)
         for edge, arms in edges.items()
     ]
-    setting = Axis(setting_label(name), log=all(span.get("log") for span in spans.values()))
+    setting = Axis(setting_label(name), log=all(span.log for span in spans.values()))
     return Panel(setting, score, series, "Every trial", guides)
 
 
-def _trial_dots(mark: Mark, what: str, trials: Sequence[Record], name: str, arm: str) -> Series:
-    settings = [trial["settings"][name] for trial in trials]
-    return Series(mark, what, settings, [trial.get("score") for trial in trials], arm)
+def _trial_dots(mark: Mark, what: str, trials: Sequence[Trial], name: str, arm: str) -> Series:
+    settings = [trial.settings[name] for trial in trials]
+    return Series(mark, what, settings, [trial.score for trial in trials], arm)

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from functools import partial
 
-from headtohead.report.findings import Findings
 from headtohead.report.tables import classes, measures, outcome, protocol
 from headtohead.report.tables.model import Table
+from headtohead.report.view import View
 
-TABLES: dict[str, Callable[[Findings], Table | None]] = {
+TABLES: dict[str, Callable[[View], Table | None]] = {
     "main": outcome.main,
     "exploratory": outcome.exploratory,
     "ablation": outcome.ablation,
@@ -16,10 +16,18 @@ TABLES: dict[str, Callable[[Findings], Table | None]] = {
     "tuning": protocol.tuning,
     "contract": protocol.contract,
     "cost": protocol.cost,
-    "per_class": partial(classes.per_class, quantity="recall"),
-    "per_class_precision": partial(classes.per_class, quantity="precision"),
-    "per_class_f1": partial(classes.per_class, quantity="f1"),
-    "per_class_feature_norm": partial(classes.per_class, quantity="feature_norm"),
+    "per_class": partial(
+        classes.per_class, title="Recall by class (%)", quantity=lambda row: row.recall
+    ),
+    "per_class_precision": partial(
+        classes.per_class, title="Precision by class (%)", quantity=lambda row: row.precision
+    ),
+    "per_class_f1": partial(
+        classes.per_class, title="F1 by class (%)", quantity=lambda row: row.f1
+    ),
+    "per_class_feature_norm": partial(
+        classes.per_class, title="Feature norm by class", quantity=lambda row: row.feature_norm
+    ),
     "confused": classes.confused,
     "disagreements": classes.disagreements,
     "disputed_examples": classes.disputed_examples,
@@ -37,7 +45,7 @@ TABLES: dict[str, Callable[[Findings], Table | None]] = {
 }
 
 
-def build_tables(findings: Findings) -> dict[str, Table]:
+def build_tables(view: View) -> dict[str, Table]:
     """The tables that these results have data for."""
-    built = {name: build(findings) for name, build in TABLES.items()}
+    built = {name: build(view) for name, build in TABLES.items()}
     return {name: table for name, table in built.items() if table and table.rows}

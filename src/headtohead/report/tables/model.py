@@ -4,8 +4,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from headtohead.analysis.metrics import Metric
 from headtohead.report import digits
-from headtohead.report.findings import Metric, Record
+from headtohead.store.results import (
+    Contrast,
+    Stat,
+)
 
 
 @dataclass(frozen=True)
@@ -55,15 +59,15 @@ def scores(key: str, heading: str, metric: Metric, values: Iterable[float | None
     return Column(key, heading, [Cell(digits.shown(v, metric, decimals), v) for v in values])
 
 
-def stat_cells(metric: Metric, stats: Sequence[Record]) -> list[Cell]:
+def stat_cells(metric: Metric, stats: Sequence[Stat]) -> list[Cell]:
     """Mean ± standard deviation over seeds, to the same digit wherever that shows the spread."""
-    decimals = digits.places(metric, [stat.get("std") for stat in stats])
-    constant = not any((stat.get("std") or 0) > 1e-12 for stat in stats)
-    if constant and metric.unit == "number" and all((s.get("mean") or 0) % 1 == 0 for s in stats):
+    decimals = digits.places(metric, [stat.std for stat in stats])
+    constant = not any((stat.std or 0) > 1e-12 for stat in stats)
+    if constant and metric.unit == "number" and all((s.mean or 0) % 1 == 0 for s in stats):
         decimals = 0  # a count
     cells = []
     for stat in stats:
-        mean, std = stat.get("mean"), stat.get("std")
+        mean, std = stat.mean, stat.std
         own = decimals
         # Arms can differ by orders of magnitude, and 0.76 ± 0.15 must not become 1 ± 0.
         if metric.unit != "rate" and std and round(std, decimals) == 0 and not constant:
@@ -76,17 +80,17 @@ def stat_cells(metric: Metric, stats: Sequence[Record]) -> list[Cell]:
 
 
 def difference_columns(
-    entries: Sequence[tuple[Metric, Record | None]], unit: str, level: str
+    entries: Sequence[tuple[Metric, Contrast | None]], unit: str, level: str
 ) -> list[Column]:
     """The difference and its interval. An entry with no comparison is the baseline's row."""
     half_widths: dict[Metric, list[float]] = {metric: [] for metric, _ in entries}
     for metric, entry in entries:
-        if entry and entry.get("interval") and None not in entry["interval"]:
-            half_widths[metric].append((entry["interval"][1] - entry["interval"][0]) / 2)
+        if entry and entry.interval and None not in entry.interval:
+            half_widths[metric].append((entry.interval[1] - entry.interval[0]) / 2)
     differences, intervals = [], []
     for metric, entry in entries:
         decimals = digits.places(metric, half_widths[metric])
-        value, interval = (entry or {}).get("difference"), (entry or {}).get("interval")
+        value, interval = (entry.difference, entry.interval) if entry else (None, None)
         low, high = interval or (None, None)
         text = digits.shown(value, metric, decimals, signed=True) if entry else ""
         differences.append(Cell(text, value))

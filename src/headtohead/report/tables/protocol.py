@@ -1,7 +1,6 @@
 """The tables that show how each arm was defined, tuned and timed."""
 
 from headtohead.report import digits
-from headtohead.report.findings import Findings, Record, dig, setting_label
 from headtohead.report.tables.model import (
     Cell,
     Column,
@@ -13,47 +12,51 @@ from headtohead.report.tables.model import (
     scores,
 )
 from headtohead.report.tables.outcome import settings_text
+from headtohead.report.view import View, setting_label
+from headtohead.store.results import (
+    Arm,
+)
 
 
-def arms(findings: Findings) -> Table | None:
-    records = findings.arms.values()
-    differences = [settings_text(arm.get("differences") or {}) for arm in records]
+def arms(view: View) -> Table | None:
+    records = view.arms.values()
+    differences = [settings_text(arm.differences) for arm in records]
     described = filled(
         [
             prose("description", "What it is", map(_description, records)),
-            prose("differences", f"Differs from {findings.baseline} in", differences),
+            prose("differences", f"Differs from {view.baseline} in", differences),
         ]
     )
     if not described:
         return None
     caption = "Every setting in which an arm differs from the baseline."
-    return Table("Arms", caption, [names("arm", "Arm", findings.arms), *described])
+    return Table("Arms", caption, [names("arm", "Arm", view.arms), *described])
 
 
-def _description(arm: Record) -> str:
-    note = f"Note: {arm['note'].rstrip('.')}." if arm.get("note") else ""
-    description = f"{arm['description'].rstrip('.')}." if arm.get("description") else ""
+def _description(arm: Arm) -> str:
+    note = f"Note: {arm.note.rstrip('.')}." if arm.note else ""
+    description = f"{arm.description.rstrip('.')}." if arm.description else ""
     return f"{description} {note}".strip()
 
 
-def tuning(findings: Findings) -> Table | None:
+def tuning(view: View) -> Table | None:
     rows = [
         (name, arm, setting)
-        for name, arm in findings.arms.items()
-        for setting in {**(arm.get("chosen") or {}), **(arm.get("search") or {})}
+        for name, arm in view.arms.items()
+        for setting in {**(arm.chosen), **(arm.search)}
     ]
     if not rows:
         return None
-    metric = findings.deciding
+    metric = view.deciding
     per_arm = [
         names("arm", "Arm", (name for name, _, _ in rows)),
-        amounts("trials", "Trials", (arm.get("trials") for _, arm, _ in rows)),
+        amounts("trials", "Trials", (arm.trials for _, arm, _ in rows)),
         amounts("diverged_trials", "Diverged", (_diverged(arm) for _, arm, _ in rows)),
         scores(
             "validation_score",
             f"Validation {metric.noun}{metric.level_unit}",
             metric,
-            (arm.get("validation_score") for _, arm, _ in rows),
+            (arm.validation_score for _, arm, _ in rows),
         ),
     ]
     first = [index == 0 or rows[index - 1][0] != row[0] for index, row in enumerate(rows)]
@@ -61,20 +64,20 @@ def tuning(findings: Findings) -> Table | None:
         *(_stated_once(column, first) for column in per_arm),
         names("setting", "Setting", (setting_label(setting) for _, _, setting in rows)),
         Column("range", "Range", [_range(arm, setting) for _, arm, setting in rows], "name"),
-        amounts("chosen", "Chosen", (dig(arm, "chosen", setting) for _, arm, setting in rows)),
+        amounts("chosen", "Chosen", (arm.chosen.get(setting) for _, arm, setting in rows)),
     ]
     caption = (
         "Settings were chosen on validation data; the score shown is that of the final runs. A "
         "trial that diverged still counts. For a learned scale, the setting is where it started."
     )
-    if not findings.having("trials"):
+    if not view.having(lambda arm: arm.trials):
         caption = "Nothing was tuned: each arm ran with its settings as given."
     return Table("Tuning protocol", caption, filled(columns), sorts=False)
 
 
-def _diverged(arm: Record) -> int | None:
-    trials = arm.get("tuning")
-    return sum(bool(trial.get("diverged")) for trial in trials) if trials else None
+def _diverged(arm: Arm) -> int | None:
+    trials = arm.tuning
+    return sum(bool(trial.diverged) for trial in trials) if trials else None
 
 
 def _stated_once(column: Column, first: list[bool]) -> Column:
@@ -82,29 +85,29 @@ def _stated_once(column: Column, first: list[bool]) -> Column:
     return Column(column.key, column.heading, cells, column.kind)
 
 
-def _range(arm: Record, setting: str) -> Cell:
-    span = dig(arm, "search", setting)
-    if not span or not arm.get("trials"):
+def _range(arm: Arm, setting: str) -> Cell:
+    span = arm.search.get(setting)
+    if not span or not arm.trials:
         return Cell("", None, {"low": None, "high": None})
-    text = f"{digits.brief(span['low'])} to {digits.brief(span['high'])}"
-    ends = {"low": span["low"], "high": span["high"]}
-    return Cell(text + (", log" if span.get("log") else ""), None, ends)
+    text = f"{digits.brief(span.low)} to {digits.brief(span.high)}"
+    ends = {"low": span.low, "high": span.high}
+    return Cell(text + (", log" if span.log else ""), None, ends)
 
 
-def contract(findings: Findings) -> Table | None:
-    contracts = findings.having("contract")
+def contract(view: View) -> Table | None:
+    contracts = view.having(lambda arm: arm.contract)
     if not contracts:
         return None
-    terms, records = contracts.values(), [findings.arms[arm] for arm in contracts]
+    terms, records = contracts.values(), [view.arms[arm] for arm in contracts]
     columns = [
         names("arm", "Arm", contracts),
-        prose("formula", "Formula", (term.get("formula") for term in terms)),
-        amounts("eps", "eps", (term.get("eps") for term in terms)),
-        names("axis", "Axis", (term.get("axis") for term in terms)),
-        amounts("dimension", "Dimension", (term.get("dimension") for term in terms)),
-        names("dtype", "Type", (term.get("dtype") for term in terms)),
-        names("scale_policy", "Scale", (arm.get("scale_policy") for arm in records)),
-        amounts("scale", "Final scale", (arm.get("scale") for arm in records)),
+        prose("formula", "Formula", (term.formula for term in terms)),
+        amounts("eps", "eps", (term.eps for term in terms)),
+        names("axis", "Axis", (term.axis for term in terms)),
+        amounts("dimension", "Dimension", (term.dimension for term in terms)),
+        names("dtype", "Type", (term.dtype for term in terms)),
+        names("scale_policy", "Scale", (arm.scale_policy for arm in records)),
+        amounts("scale", "Final scale", (arm.scale for arm in records)),
     ]
     caption = (
         "How each head turns a feature h and a class weight w into a logit. "
@@ -113,26 +116,22 @@ def contract(findings: Findings) -> Table | None:
     return Table("Numerical contract", caption, filled(columns))
 
 
-def cost(findings: Findings) -> Table | None:
-    costs = findings.having("cost")
+def cost(view: View) -> Table | None:
+    costs = view.having(lambda arm: arm.cost)
     if not costs:
         return None
 
-    def count(key: str, heading: str) -> Column:
-        values = [each.get(key) for each in costs.values()]
-        return amounts(key, heading, (None if value is None else round(value) for value in values))
+    def time(key: str, heading: str, seconds: list[float]) -> Column:
+        return Column(key, heading, [Cell(digits.brief(each * 1e3), each) for each in seconds])
 
-    def time(key: str, heading: str) -> Column:
-        seconds = [each.get(key) for each in costs.values()]
-        return Column(key, heading, [Cell(digits.brief(s and s * 1e3), s) for s in seconds])
-
+    each = costs.values()
     columns = [
         names("arm", "Arm", costs),
-        count("parameters", "Parameters"),
-        count("head_parameters", "In the head"),
-        time("head_step_seconds", "Training step (ms)"),
-        time("head_inference_seconds", "Inference (ms)"),
-        count("batch_size", "Batch"),
+        amounts("parameters", "Parameters", (cost.parameters for cost in each)),
+        amounts("head_parameters", "In the head", (cost.head_parameters for cost in each)),
+        time("head_step_seconds", "Training step (ms)", [c.head_step_seconds for c in each]),
+        time("head_inference_seconds", "Inference (ms)", [c.head_inference_seconds for c in each]),
+        amounts("batch_size", "Batch", (cost.batch_size for cost in each)),
     ]
     caption = "Times are for the head alone on one batch, and vary with the machine's load."
     return Table("Cost", caption, filled(columns))

@@ -7,9 +7,10 @@ from typing import Any
 
 from headtohead.errors import InputError, unknown
 from headtohead.spec.data import DataSpec
-from headtohead.spec.parse import flatten, parse, plain
+from headtohead.spec.parse import parse
 from headtohead.spec.run import Recipe, Runtime
-from headtohead.spec.study import SEARCH_KEYS, ArmSpec, Request
+from headtohead.spec.study import ArmSpec, Request, StudySpec
+from headtohead.study.search import BUDGET, KEPT_BESIDE_TARGET, searched
 
 Values = Mapping[str, Any]
 _RECIPE = [field.name for field in fields(Recipe)]
@@ -18,9 +19,6 @@ _STUDY = ["trials", "seeds", "seed", "metric", "tolerance"]
 _ARM = [*_RECIPE, "search", "adjust"]
 _TOP = [*_ARM, *_RUNTIME, *_STUDY, "dataset", "data", "arms", "out", "dry_run", "figures"]
 _GROUPS_WITHOUT_KEYS = ["experiment", "launcher"]
-_BUDGET = ("epochs", "batch_size")
-# Beside `_target_`, these stay ours; every other key is an argument of the target.
-_OURS = {"head": ("eps",), "encoder": ("dim", "image_size")}
 _SET_BY_EACH_ARM = {
     "head",
     "scale",
@@ -40,27 +38,22 @@ def request_from(
             raise unknown("key", key, {*_TOP, *_GROUPS_WITHOUT_KEYS} - {"adjust"})
     for key in sorted(set(_TOP) - {*values, "arms", "adjust"}):
         raise InputError(f"{key} cannot be removed. Give it a value, or leave it as it is.")
-    study = {key: values[key] for key in _STUDY}
+    study = _pick(values, _STUDY)
     if comparing:
         arms = _arms(values, given)
     else:
         _refuse_study_keys(given)
-        arms, study = (
-            [_arm("run", values, {}, given, tuned=False)],
-            study | {"trials": 0, "seeds": 1},
-        )
+        arms = [_arm("run", values, {}, given, tuned=False)]
+        study |= {"trials": 0, "seeds": 1}
     import_paths = [str(folder) for folder in (*folders, Path.cwd())]
     request = {
-        "dataset": plain(data_spec(values)),
-        "runtime": plain(parse(Runtime, _pick(values, _RUNTIME) | {"import_paths": import_paths})),
+        "dataset": data_spec(values),
+        "study": parse(StudySpec, study | {"arms": arms}),
+        "runtime": parse(Runtime, _pick(values, _RUNTIME) | {"import_paths": import_paths}),
         "out": values["out"] and str(Path(str(values["out"])).expanduser()),
         "command": command,
-        **_pick(values, ["dry_run", "figures"]),
     }
-    try:
-        return parse(Request, request | {"study": study | {"arms": plain(arms)}})
-    except InputError as error:  # users write `seeds`, not `study.seeds`
-        raise InputError(str(error).removeprefix("study.")) from error
+    return parse(Request, request | _pick(values, ["dry_run", "figures"]))
 
 
 def data_spec(values: Values) -> DataSpec:
@@ -109,7 +102,7 @@ def _arms(values: Values, given: Collection[str]) -> list[ArmSpec]:
         if name in _ARM or not isinstance(node, Mapping):
             raise InputError("An arm's file must open with the line: # @package arms.NAME")
         for key in node:
-            if key in _BUDGET:
+            if key in BUDGET:
                 raise InputError(f"Arm {name} sets {key}, but all arms get one budget. Set {key}=.")
             if key not in _ARM:
                 raise unknown("key", f"arms.{name}.{key}", (f"arms.{name}.{k}" for k in _ARM))
@@ -119,7 +112,7 @@ def _arms(values: Values, given: Collection[str]) -> list[ArmSpec]:
 
 def _arm(name: str, shared: Values, own: Values, given: Collection[str], tuned: bool) -> ArmSpec:
     merged = _merged(_pick(shared, _ARM), own)
-    for part in _OURS:
+    for part in KEPT_BESIDE_TARGET:
         # An arm that names another kind of part starts it afresh.
         if isinstance(own.get(part), Mapping) and {"_target_", "kind"} & own[part].keys():
             merged[part] = own[part]
@@ -130,9 +123,9 @@ def _arm(name: str, shared: Values, own: Values, given: Collection[str], tuned: 
         recipe = parse(Recipe, _pick(merged, _RECIPE))
     except InputError as error:
         raise (InputError(f"In arm {name}: {error}") if tuned else error) from None
-    pinned = {key.removeprefix(f"arms.{name}.") for key in given}
-    search = _search(merged, shared, own, recipe, pinned) if tuned else {}
-    arm = {"name": name, "recipe": plain(recipe), "search": search}
+    typed = {key.removeprefix(f"arms.{name}.") for key in given}
+    search = searched(recipe, _pick(shared, _ARM), own, typed) if tuned else {}
+    arm = {"name": name, "recipe": recipe, "search": search}
     return parse(ArmSpec, arm | _pick(merged, ["adjust"]))
 
 
@@ -149,50 +142,14 @@ def _with_own_code(part: str, node: Any) -> Any:
         return node
     if "_target_" not in node:
         return dict(node)
-    arguments = {key: value for key, value in node.items() if key not in ("_target_", *_OURS[part])}
+    arguments = {
+        key: value
+        for key, value in node.items()
+        if key not in ("_target_", *KEPT_BESIDE_TARGET[part])
+    }
     kind = {"kind": "own"} if part == "encoder" else {}
     return (
-        kind | _pick(node, _OURS[part]) | {"own": {"target": node["_target_"], "args": arguments}}
+        kind
+        | _pick(node, KEPT_BESIDE_TARGET[part])
+        | {"own": {"target": node["_target_"], "args": arguments}}
     )
-
-
-def _search(
-    merged: Values, shared: Values, own: Values, recipe: Recipe, pinned: Collection[str]
-) -> dict[str, Any]:
-    """The arm's search, less each setting that it lacks or that has a value: that value is used."""
-    if not all(isinstance(node.get("search", {}), Mapping) for node in (shared, own)):
-        raise InputError("search takes ranges, as in search.lr.low=0.01 search.lr.high=1.")
-    own_ranges = {name: span for name, span in own.get("search", {}).items() if span != "auto"}
-    search = {}
-    for name in merged["search"]:
-        span = merged["search"][name] if name in own_ranges else shared["search"].get(name, "auto")
-        key = span.get("key") if isinstance(span, Mapping) else None
-        key = key or SEARCH_KEYS.get(name, "")
-        # In a file, any value beats `auto`, and an arm's own beats a range that is set for all.
-        beats_range = {} if name in own_ranges else own
-        prevailing = merged if span == "auto" else beats_range
-        # A margin's loss always gives it a value, so only the command line can pin it.
-        stated = key in pinned or (key in flatten(prevailing) and key != "loss.margin")
-        if span is None or _lacks(recipe, key) or (stated and flatten(merged).get(key) != "auto"):
-            continue
-        if key in _BUDGET:
-            raise InputError(f"search.{name} varies {key}, but all trials get one budget.")
-        if isinstance(span, Mapping) and key:
-            span = {**span, "key": _own_key(key, recipe)}
-        search[name] = span
-    return search
-
-
-def _lacks(recipe: Recipe, key: str) -> bool:
-    if key == "loss.margin":
-        return recipe.loss.kind == "cross_entropy"
-    if recipe.scale is None:
-        return key.startswith("scale.")
-    return key == "scale.value" and recipe.scale.policy.startswith("adacos")
-
-
-def _own_key(key: str, recipe: Recipe) -> str:
-    """`head.temperature`, for a user's own head, is one of its arguments."""
-    part, _, name = key.partition(".")
-    own = part in _OURS and getattr(recipe, part).own and name not in _OURS[part]
-    return f"{part}.own.args.{name}" if own else key

@@ -1,11 +1,10 @@
 """Hydra's Optuna sweeper, choosing the points of `train -m` from their validation scores."""
 
-import copy
 import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
-from unittest.mock import patch
 
 from hydra._internal.callbacks import Callbacks
 from hydra.core.plugins import Plugins
@@ -14,11 +13,11 @@ from hydra.types import HydraContext
 from omegaconf import DictConfig, open_dict
 
 from headtohead.analysis.metrics import deciding_metric
-from headtohead.cli.composer import clear_errors
-from headtohead.cli.invocation import Invocation
-from headtohead.cli.launchers import is_remote, launcher_for
-from headtohead.cli.overrides import Override, as_typed, literal, read_words
+from headtohead.config.composer import clear_errors
+from headtohead.config.invocation import Invocation
+from headtohead.config.overrides import Override, as_typed, literal, read_words
 from headtohead.errors import InputError, RunError
+from headtohead.launch.launchers import is_remote, launcher_for
 from headtohead.progress import say
 from headtohead.prose import counted
 from headtohead.spec.limits import check_limit
@@ -27,13 +26,24 @@ from headtohead.store import files
 from headtohead.store.studies import StudyFolder
 from headtohead.study.preparation import prepare
 from headtohead.study.sweep import Outcome, Point, print_sweep, run_sweep
-from headtohead.training.inputs import Workbench
+from headtohead.training.inputs import DeviceData
 
 _NOT_SAMPLED = ("out", "dry_run", "metric", "tolerance", "data", "dataset")
 
 
 class _DryRun(Exception):
     pass
+
+
+class _GridMaker(partial[Any]):
+    """The plugin makes its grid from a `partial` of Optuna's class, and checks that it is one."""
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        sampler = super().__call__(*arguments, **keywords)
+        # A finished grid would call Study.stop, which raises outside Optuna's own loop. The plugin
+        # forgives that only where the last trial succeeded, and counts the trials itself.
+        sampler.after_trial = lambda *_: None
+        return sampler
 
 
 class Sampler:
@@ -44,9 +54,9 @@ class Sampler:
         listed = [f"{key}={span}" for key, span in (self.settings.params or {}).items()]
         # The command line wins, also where it pins a setting that a preset would search.
         asked = {o.key: o for o in (*read_words(listed, True), *invocation.given)}
-        self.space = {key: o for key, o in asked.items() if invocation.composer.swept(o)}
+        self.space = {key: o for key, o in asked.items() if o.swept}
         self.fixed = [o for key, o in asked.items() if key not in self.space]
-        self.request = invocation.request(invocation.chooser.config(self.fixed), self.fixed)
+        self.request = invocation.request(self.fixed)
         self.maximise = deciding_metric(self.request.study.metric).higher_is_better
         self._check()
 
@@ -62,10 +72,12 @@ class Sampler:
             )
         # The sweeper would launch each trial as a job. A batch of them can share one stack.
         sweeper.sweeper.launcher = trials
+        if isinstance(sweeper.sweeper.sampler, partial):
+            sweeper.sweeper.sampler = _GridMaker(
+                sweeper.sweeper.sampler.func, **sweeper.sweeper.sampler.keywords
+            )
         try:
-            # A finished grid calls Study.stop, which raises outside Optuna's own loop. The
-            # plugin forgives that only where the last trial succeeded, and counts trials itself.
-            with suppress(_DryRun), patch("optuna.study.Study.stop"):
+            with suppress(_DryRun):
                 sweeper.sweep([str(override) for override in self.space.values()])
         except InputError:
             raise
@@ -108,7 +120,7 @@ class Sampler:
             require(given == self._direction, "hydra.sweeper.direction", given, rule)
 
     def _config(self, folder: StudyFolder) -> DictConfig:
-        config = copy.deepcopy(self.invocation.composer.config(self.invocation.fixed))
+        config = self.invocation.composer.config(self.invocation.fixed)
         hydra = config.hydra
         with open_dict(hydra):
             hydra.launcher = None
@@ -133,7 +145,7 @@ class _Trials:
     ) -> None:
         self.sampler, self.folder, self.show = sampler, folder, show
         self.launcher = launcher_for(sampler.invocation, folder)
-        self.loaded: dict[str, tuple[Workbench, Workbench]] = {}
+        self.loaded: dict[str, tuple[DeviceData, DeviceData]] = {}
         self.outcomes: list[Outcome] = []
 
     def launch(self, batch: Sequence[Sequence[str]], initial_job_idx: int) -> list[JobReturn]:
@@ -152,7 +164,7 @@ class _Trials:
         invocation, overrides = self.sampler.invocation, [*self.sampler.fixed, *sampled]
         label = " ".join(map(as_typed, sampled))
         try:
-            request = invocation.request(invocation.chooser.config(overrides), overrides)
+            request = invocation.request(overrides)
             return Point(label, prepare(request, is_remote(invocation), self.loaded))
         except InputError as error:
             return Outcome(label, "", None, str(error))

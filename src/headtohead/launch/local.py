@@ -3,15 +3,15 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from headtohead.cli.launching.channel import Host, Meter, Reply
-from headtohead.cli.launching.settings import Node, suited
 from headtohead.errors import RunError, StorageError
+from headtohead.launch.channel import Host, Meter, Reply
+from headtohead.launch.settings import Node, suited
 from headtohead.progress import Advance, say
 from headtohead.store.launches import LaunchFolder, log_file
 from headtohead.training.jobs import Job
 
 _SECONDS_BETWEEN_LOOKS = 0.25
-_LOSSES_IN_COMPANY = 2
+_MAX_WORKER_DEATHS = 2
 
 
 class LocalLauncher:
@@ -28,7 +28,7 @@ class LocalLauncher:
     def __call__(self, jobs: Sequence[Job], advance: Advance) -> None:
         meter, losses = Meter(jobs, advance), Counter[str]()
         while pending := [job for job in jobs if not job.settled]:
-            trusted = [job for job in pending if losses[job.stack.id] < _LOSSES_IN_COMPANY]
+            trusted = [job for job in pending if losses[job.stack.id] < _MAX_WORKER_DEATHS]
             batch = trusted[: suited(self.node, pending).at_once] or pending[:1]
             reply = self._launch(batch, meter)
             lost = [job for job in batch if not job.settled]

@@ -12,9 +12,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from headtohead.cli.launching.channel import Host, Meter, tail
-from headtohead.cli.launching.settings import Node, suited
 from headtohead.errors import RunError
+from headtohead.launch.channel import Host, Meter, tail
+from headtohead.launch.settings import Node, suited
 from headtohead.progress import Advance, say
 from headtohead.prose import counted
 from headtohead.store.launches import LaunchFolder, tickets

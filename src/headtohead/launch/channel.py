@@ -15,7 +15,7 @@ from typing import IO
 
 import psutil
 
-from headtohead.cli.launching.settings import Setup
+from headtohead.launch.settings import Setup
 from headtohead.progress import Advance
 from headtohead.spec.parse import plain
 from headtohead.store import files
@@ -28,7 +28,7 @@ _SECONDS_TO_END = 10
 
 
 class Host:
-    """It lives from one launch to the next, and so do joblib's and Ray's workers, with the data."""
+    """The host process is reused across launches, so that its workers keep their data."""
 
     def __init__(self, root: Path, environment: Mapping[str, str]) -> None:
         self.log = log_file(root)
@@ -39,7 +39,7 @@ class Host:
             raise files.cannot_write(self.log, error) from error
         with log:
             self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "headtohead.cli.launching.host"],
+                [sys.executable, "-P", "-m", "headtohead.launch.host"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,

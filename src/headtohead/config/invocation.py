@@ -6,10 +6,9 @@ from functools import cached_property
 
 from omegaconf import DictConfig
 
-from headtohead.cli.choices import Chooser
-from headtohead.cli.composer import Composer, plain_values
-from headtohead.cli.overrides import Override, as_typed, command_line, expand, read_words
-from headtohead.cli.requests import request_from
+from headtohead.config.composer import Composer
+from headtohead.config.overrides import Override, as_typed, command_line, expand, read_words
+from headtohead.config.requests import request_from
 from headtohead.errors import InputError
 from headtohead.spec.study import Request
 
@@ -17,18 +16,21 @@ from headtohead.spec.study import Request
 @dataclass(frozen=True)
 class SweepPoint:
     label: str  # the swept values; empty where nothing is swept
-    overrides: list[Override]
-    config: DictConfig
     request: Request
 
 
 class Invocation:
-    def __init__(self, name: str, words: Sequence[str], sweeping: bool, composer: Composer) -> None:
-        self.name, self.words, self.composer = name, words, composer
-        self.chooser = Chooser(composer)
-        self.given = read_words(words, sweeping)
-        self.fixed = [override for override in self.given if not composer.swept(override)]
-        self._asked_to_sweep = sweeping
+    def __init__(
+        self, name: str, keys: Sequence[str | Override], sweeping: bool, composer: Composer
+    ) -> None:
+        """`keys` are a shell's words, or values that were given in Python."""
+        self.name, self.composer, self._asked_to_sweep = name, composer, sweeping
+        self.given = [k if isinstance(k, Override) else read_words([k], sweeping)[0] for k in keys]
+        self.fixed = [override for override in self.given if not override.swept]
+        words = [key if isinstance(key, str) else as_typed(key) for key in keys]
+        words = [word for word in words if not word.startswith("dry_run=")]
+        words += [word for folder in composer.config_dirs for word in ("--config-dir", str(folder))]
+        self.command = command_line([name, "-m", *words] if sweeping else [name, *words])
 
     @cached_property
     def hydra(self) -> DictConfig:
@@ -54,13 +56,7 @@ class Invocation:
 
     @property
     def swept_keys(self) -> list[str]:
-        return [override.key for override in self.overrides if self.composer.swept(override)]
-
-    @property
-    def command(self) -> str:
-        folders = [word for f in self.composer.config_dirs for word in ("--config-dir", str(f))]
-        words = [word for word in self.words if not word.startswith("dry_run=")]
-        return command_line([self.name, *["-m"] * self._asked_to_sweep, *words, *folders])
+        return [override.key for override in self.overrides if override.swept]
 
     def points(self) -> list[SweepPoint]:
         if self.samples:
@@ -68,14 +64,14 @@ class Invocation:
         swept = self.swept_keys
         for key in {"out", "dry_run"}.intersection(swept):
             raise InputError(f"{key} cannot be swept. Give it one value.")
-        points = []
-        for overrides in expand(self.overrides, self.composer.parser):
-            label = " ".join(as_typed(override) for override in overrides if override.key in swept)
-            config = self.chooser.config(overrides)
-            points.append(SweepPoint(label, overrides, config, self.request(config, overrides)))
-        return points
+        return [
+            SweepPoint(" ".join(as_typed(o) for o in point if o.key in swept), self.request(point))
+            for point in expand(self.overrides)
+        ]
 
-    def request(self, config: DictConfig, overrides: Sequence[Override]) -> Request:
+    def request(self, overrides: Sequence[Override]) -> Request:
         given = [override.key for override in overrides]
         comparing, folders = self.name == "compare", self.composer.config_dirs
-        return request_from(plain_values(config), given, comparing, self.command, folders)
+        return request_from(
+            self.composer.values(overrides), given, comparing, self.command, folders
+        )

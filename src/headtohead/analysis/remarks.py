@@ -9,13 +9,15 @@ from headtohead.analysis.calibration import TEMPERATURE_BOUNDS
 from headtohead.analysis.interval import Difference, level_of
 from headtohead.analysis.metrics import METRICS, Metric
 from headtohead.analysis.norms import common_norm
-from headtohead.analysis.phrases import in_prose, with_interval
+from headtohead.analysis.phrases import with_interval
 from headtohead.analysis.records import Evidence
 from headtohead.analysis.runs import Run
 from headtohead.analysis.verdict import Runs, column
-from headtohead.prose import counted, listed
+from headtohead.cautions import Caution
+from headtohead.prose import counted, listed, quoted
 
 FEWEST_GROUPS = 20
+_QUESTION = "Does the feature norm predict errors?"
 INVALID = {"zero": "zero", "below_eps": "shorter than eps", "non_finite": "not finite"}
 
 
@@ -28,57 +30,68 @@ def share_features(runs: Runs) -> bool:
     return len(runs) > 1 and len(digests) == 1 and None not in digests
 
 
-def warnings_of(evidence: Evidence, metric: Metric, runs: Runs) -> list[str]:
+def warnings_of(evidence: Evidence, metric: Metric, runs: Runs) -> list[Caution]:
     found = [*evidence.warnings, *_of_seeds(runs), *_of_test_set(evidence, runs)]
     found += [*_of_scores(runs), *_of_features(evidence, runs)]
     if metric.needs_features and share_features(runs):
         found.append(
-            f"Every run has the same features, so the arms cannot differ on {in_prose(metric)}. "
-            "Train the encoder, or decide on another metric."
+            Caution(
+                "features",
+                f"Every run has the same features, so the arms cannot differ on {metric.noun}.",
+                "Train the encoder, or decide on another metric.",
+            )
         )
-    return list(dict.fromkeys(found))
+    return found
 
 
 def _arms_where(runs: Runs, test: Callable[[Run], object]) -> list[str]:
     return [arm for arm, each in runs.items() if any(test(run) for run in each)]
 
 
-def _of_seeds(runs: Runs) -> Iterator[str]:
+def _of_seeds(runs: Runs) -> Iterator[Caution]:
     for arm, each in runs.items():
         if seeds := [str(run.seed) for run in each if run.diverged]:
-            yield (
+            yield Caution(
+                "diverged",
                 f"{arm} diverged at {len(seeds)} of {counted(len(each), 'seed')} (seed "
-                f"{listed(seeds)}). Its figures leave those out, and no comparison with it decides."
+                f"{listed(seeds)}). Its figures leave those out, and it gets no firm verdict.",
+                "Lower its learning rate.",
             )
     if len(runs) > 1 and all(len(each) == 1 for each in runs.values()):
-        yield "Each arm has one seed, so seed noise was not measured. Use five for a verdict."
+        problem = "Each arm has one seed, so seed noise was not measured."
+        yield Caution("sample_size", problem, "Use five for a verdict.")
 
 
-def _of_test_set(evidence: Evidence, runs: Runs) -> Iterator[str]:
+def _of_test_set(evidence: Evidence, runs: Runs) -> Iterator[Caution]:
     for run in finished(runs)[:1]:
         labels = np.asarray(run.labels)
         units = len(labels) if run.groups is None else int(run.groups.max()) + 1
         if units < FEWEST_GROUPS:
             size = counted(units, "example" if run.groups is None else "group")
-            yield f"The test set has only {size}; an interval needs {FEWEST_GROUPS} to be trusted."
+            problem = (
+                f"The test set has only {size}; an interval needs {FEWEST_GROUPS} to be trusted."
+            )
+            yield Caution("sample_size", problem, "Test on more.")
         absent = np.flatnonzero(np.bincount(labels, minlength=len(evidence.classes)) == 0)
         if len(absent):
-            names = [repr(str(evidence.classes[index])) for index in absent[:5]]
-            names += [f"{len(absent) - 5} more"] * (len(absent) > 5)
-            yield f"The test set has no example of {listed(names)}, so recall there is undefined."
+            names = quoted([evidence.classes[index] for index in absent.tolist()], 5)
+            problem = f"The test set has no example of {names}, so recall there is undefined."
+            yield Caution("classes", problem, "Add examples, or leave those classes out.")
 
 
-def _of_scores(runs: Runs) -> Iterator[str]:
+def _of_scores(runs: Runs) -> Iterator[Caution]:
     for arm, each in runs.items():
         tested = [run for run in each if not run.diverged]
         if tested and _at_chance(tested):
-            yield f"{arm} is no better than chance. Check its settings and the labels."
+            problem = f"{arm} is no better than chance."
+            yield Caution("chance", problem, "Check its settings and the labels.")
     if arms := _arms_where(runs, lambda run: run.temperature_at_bound):
         low, high = TEMPERATURE_BOUNDS
-        yield (
-            f"The temperature of {listed(arms)} reached a bound ({low:g} or {high:g}), as it "
-            "does where the examples it is fitted on hold no mistake or no signal. "
-            "Do not trust the scaled figures."
+        yield Caution(
+            "calibration",
+            f"The temperature of {listed(arms)} reached a bound ({low:g} or {high:g}). That "
+            "happens when the examples that it is fitted on are all right, or at chance.",
+            "Do not trust the temperature-scaled figures.",
         )
 
 
@@ -91,31 +104,36 @@ def _at_chance(runs: Sequence[Run]) -> bool:
     return bool(score <= chance + 2 * error and score < 1)
 
 
-def _of_features(evidence: Evidence, runs: Runs) -> Iterator[str]:
+def _of_features(evidence: Evidence, runs: Runs) -> Iterator[Caution]:
     for arm, each in runs.items():
         worst = {kind: max((r.counts.get(kind, 0) for r in each), default=0) for kind in INVALID}
         if parts := [f"{count:,} {INVALID[kind]}" for kind, count in worst.items() if count]:
-            yield (
+            yield Caution(
+                "features",
                 f"Some test features of {arm} have no direction (at most, in one seed: "
                 f"{listed(parts)}). They count in accuracy and loss, and are left out of angles "
-                "and retrieval."
+                "and retrieval.",
+                "Check those inputs, or widen the encoder.",
             )
     classes = len(evidence.classes)
     dimension = min(
         (run.counts.get("dimension", classes) for run in finished(runs)), default=classes
     )
     if dimension < classes - 1:
-        yield (
+        yield Caution(
+            "features",
             f"The feature dimension, {dimension:,}, is too small for {classes:,} classes to lie at "
-            f"equal angles, which needs {classes - 1:,}. Crowding can cost a cosine head more."
+            f"equal angles, which needs {classes - 1:,}. Crowding can cost a cosine head more.",
+            "If that is not what you study, raise encoder.dim.",
         )
     eps = min(arm.eps for arm in evidence.arms)
     arms = _arms_where(runs, lambda run: run.norms is not None and _unit(run.norms, eps))
-    said = any("unit norm" in text.replace("-", " ") for text in evidence.warnings)
-    if arms and not said:
-        yield (
+    if arms and not any(caution.kind == "unit_norm" for caution in evidence.warnings):
+        yield Caution(
+            "unit_norm",
             f"The features of {listed(arms)} already have unit norm, so normalising them changes "
-            "nothing and their norm can say nothing."
+            "nothing and their norm can say nothing.",
+            "To study it, use the features from before they were normalised.",
         )
 
 
@@ -155,7 +173,7 @@ def norm_finding(runs: Runs) -> str | None:
             continue
         by_seed = [run.estimates for run in tested]
         if all("norm_error_auroc" not in estimates for estimates in by_seed):
-            return f"No: the features of {arm} all have one length, so the norm tells nothing."
+            return f"{_QUESTION} No: the features of {arm} all have the same length."
         errors, flips = (
             level_of(column(by_seed, name))
             for name in ("norm_error_auroc", "normalised_accuracy_change")
@@ -165,24 +183,24 @@ def norm_finding(runs: Runs) -> str | None:
 
 
 def _about_norms(arm: str, errors: Difference, flips: Difference) -> str:
-    useful = flips.interval is not None and flips.interval[1] < 0
     if errors.mean is None or errors.interval is None:
-        answer, text = "Unknown", f"{arm} has too few right or wrong answers to compare their norms"
+        answer = f"Unknown: {arm} has too few right or wrong answers to compare."
     else:
         low, high = max(errors.interval[0], 0), min(errors.interval[1], 1)
         if low > 0.5 or high < 0.5:
             answer = "Yes" if abs(errors.mean - 0.5) >= 0.05 else "A little"
-            text = f"the mistakes of {arm} have {'shorter' if low > 0.5 else 'longer'} features"
+            answer += (
+                f": the mistakes of {arm} have {'shorter' if low > 0.5 else 'longer'} features"
+            )
         else:
-            answer = "Hardly" if low >= 0.45 and high <= 0.55 else "Not shown"
-            text = f"the norm does not clearly tell the mistakes of {arm} from its right answers"
-        text += f" (AUROC {errors.mean:.2f}, interval {low:.2f} to {high:.2f}; 0.5 is chance)"
+            answer = "Hardly" if low >= 0.45 and high <= 0.55 else "No clear evidence"
+            answer += f" for {arm}"
+        answer += f" (AUROC {errors.mean:.2f}, interval {low:.2f} to {high:.2f}; 0.5 is chance)."
     if flips.mean is None:
-        return f"{answer}: {text}."
-    change = with_interval(flips.mean, flips.interval, METRICS["accuracy"])
-    cost = f"giving every feature one length after training changes accuracy by {change}"
+        return f"{_QUESTION} {answer}"
+    effect = f"changes accuracy by {with_interval(flips.mean, flips.interval, METRICS['accuracy'])}"
     if not any(flips.per_seed):
-        cost = "giving every feature one length after training leaves accuracy as it was"
-    if useful and answer != "Yes":
-        return f"Yes: {cost}. Yet {text}."
-    return f"{answer}: {text}. {cost[0].upper()}{cost[1:]}."
+        effect = "leaves accuracy as it was"
+    elif flips.interval is not None and flips.interval[1] < 0:
+        effect += ", so the head does use the norm"
+    return f"{_QUESTION} {answer} Giving every feature the same length after training {effect}."

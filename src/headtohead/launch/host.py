@@ -23,9 +23,9 @@ from hydra.core.utils import JobReturn
 from hydra.types import HydraContext
 from omegaconf import open_dict
 
-from headtohead.cli.launching.worker import Task
-from headtohead.cli.overrides import literal, quoted
+from headtohead.config.overrides import literal, quoted
 from headtohead.errors import RunError, StorageError
+from headtohead.launch.worker import Task
 from headtohead.store.launches import LaunchFolder
 
 Order = dict[str, Any]

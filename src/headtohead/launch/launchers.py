@@ -1,11 +1,7 @@
 """Hydra's launchers, as a way to map over a study's jobs."""
 
-from typing import Any
-
-from omegaconf import OmegaConf
-
-from headtohead.cli.composer import clear_errors
-from headtohead.cli.invocation import Invocation
+from headtohead.config.composer import resolved
+from headtohead.config.invocation import Invocation
 from headtohead.errors import InputError
 from headtohead.store.studies import StudyFolder
 from headtohead.training.jobs import Launcher
@@ -23,15 +19,10 @@ def launcher_for(invocation: Invocation, folder: StudyFolder) -> Launcher | None
             raise InputError(f"{key} cannot be swept. Give it one value.")
     if invocation.hydra.launcher._target_.endswith("BasicLauncher"):
         return None
-    from headtohead.cli.launching.local import LocalLauncher
-    from headtohead.cli.launching.settings import checked
-    from headtohead.cli.launching.slurm import SlurmLauncher
+    from headtohead.launch.local import LocalLauncher
+    from headtohead.launch.settings import checked
+    from headtohead.launch.slurm import SlurmLauncher
 
-    node = checked(_resolved(invocation.hydra.launcher), [o.key for o in invocation.given])
-    environment = {key: str(v) for key, v in _resolved(invocation.hydra.job.env_set).items()}
+    node = checked(resolved(invocation.hydra.launcher), [o.key for o in invocation.given])
+    environment = {key: str(v) for key, v in resolved(invocation.hydra.job.env_set).items()}
     return (SlurmLauncher if is_remote(invocation) else LocalLauncher)(node, environment)
-
-
-def _resolved(node: Any) -> dict[str, Any]:
-    with clear_errors():
-        return OmegaConf.to_container(node, resolve=True, throw_on_missing=True)  # type: ignore

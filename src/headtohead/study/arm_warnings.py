@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
+from headtohead.cautions import Caution
 from headtohead.prose import counted
 from headtohead.spec.run import OptimSpec
 from headtohead.spec.study import ArmSpec, Range
+from headtohead.store.runs import RunRecord
 from headtohead.version import __version__
 
-Records = Sequence[Mapping[str, Any]]
+Records = Sequence[RunRecord]
 _EDGE = 0.1
 _STILL_GAINING = 0.005  # in validation accuracy, over the end of a run
 _NEAR_BOUND = 1.05
@@ -27,36 +28,40 @@ def confident_scale(classes: int) -> float:
 
 def arm_warnings(
     arm: ArmSpec, chosen: Mapping[str, float], records: Records, classes: int
-) -> Iterator[str]:
+) -> Iterator[Caution]:
     """`chosen` are the tuned settings, and `records` those of the arm's final runs."""
-    trained = [record for record in records if record["diverged_at"] is None]
+    trained = [record for record in records if record.diverged_at is None]
     yield from _edges(arm, chosen)
     if trained:
         yield from _still_improving(arm, trained)
         yield from _skipped_steps(arm, trained)
-        yield from _scale(arm, [record["scale"] for record in trained], classes)
+        yield from _scale(arm, [record.scale for record in trained], classes)
 
 
-def _edges(arm: ArmSpec, chosen: Mapping[str, float]) -> Iterator[str]:
+def _edges(arm: ArmSpec, chosen: Mapping[str, float]) -> Iterator[Caution]:
     for name, span in arm.search.items():
         if name not in chosen or not isinstance(span, Range):
             continue
         low, high = chosen[name] < span.at(_EDGE), chosen[name] > span.at(1 - _EDGE)
         if low or high:
-            yield (
+            yield Caution(
+                "tuning",
                 f"{arm.name}: the chosen {name}, {chosen[name]:.3g}, is at the "
                 f"{'low' if low else 'high'} edge of its search range ({span.low:.3g} to "
-                f"{span.high:.3g}). A better value may lie outside; widen search.{name}."
+                f"{span.high:.3g}). A better value may lie outside.",
+                f"Widen search.{name}.",
             )
 
 
-def _skipped_steps(arm: ArmSpec, records: Records) -> Iterator[str]:
-    skipped = sum(record.get("skipped_steps", 0) for record in records)
-    steps = sum(record["steps"] for record in records) if skipped else 0
+def _skipped_steps(arm: ArmSpec, records: Records) -> Iterator[Caution]:
+    skipped = sum(record.skipped_steps for record in records)
+    steps = sum(record.steps for record in records)
     if skipped > _USUAL_SKIPPED_SHARE * steps:
-        yield (
+        yield Caution(
+            "training",
             f"{arm.name} skipped {skipped:,} of {steps:,} steps, whose gradients overflowed in "
-            "float16. To give every arm the same number of updates, set precision=float32."
+            "float16.",
+            "To give every arm the same number of updates, set precision=float32.",
         )
 
 
@@ -67,22 +72,24 @@ def _closing_epochs(optim: OptimSpec, epochs: int) -> int:
     return max(1, min(epochs // 5, since_last_cut // 2))
 
 
-def _still_improving(arm: ArmSpec, records: Records) -> Iterator[str]:
-    accuracy = np.mean([record["curves"]["val_accuracy"] for record in records], axis=0)
+def _still_improving(arm: ArmSpec, records: Records) -> Iterator[Caution]:
+    accuracy = np.array([record.curves["val_accuracy"] for record in records], float).mean(axis=0)
     if len(accuracy) == 1:
-        yield f"{arm.name}: one epoch cannot show whether training had levelled off."
+        problem = f"{arm.name}: one epoch cannot show whether training had levelled off."
+        yield Caution("training", problem, "Raise epochs.")
         return
     recent = _closing_epochs(arm.recipe.optim, len(accuracy))
     gain = accuracy[-1] - accuracy[:-recent].max()
     if gain > _STILL_GAINING:
-        yield (
+        yield Caution(
+            "training",
             f"{arm.name} was still improving at its end: validation accuracy rose {100 * gain:.1f} "
-            f"points in the last {recent} of {len(accuracy)} epochs. More epochs may change the "
-            "result."
+            f"points in the last {recent} of {len(accuracy)} epochs.",
+            "More epochs may change the result.",
         )
 
 
-def _scale(arm: ArmSpec, scales: Sequence[float | None], classes: int) -> Iterator[str]:
+def _scale(arm: ArmSpec, scales: Sequence[float | None], classes: int) -> Iterator[Caution]:
     spec, head = arm.recipe.scale, arm.recipe.head
     known = [scale for scale in scales if scale is not None]
     if spec is None or not known:
@@ -90,47 +97,57 @@ def _scale(arm: ArmSpec, scales: Sequence[float | None], classes: int) -> Iterat
     if spec.policy == "learned":
         bounded = [s for s in known if not spec.low * _NEAR_BOUND < s < spec.high / _NEAR_BOUND]
         if bounded:
-            yield (
+            yield Caution(
+                "scale",
                 f"{arm.name}: the learned scale ended at {bounded[0]:.3g}, at its bound "
-                f"({spec.low:g} to {spec.high:g}). Widen scale.low or scale.high."
+                f"({spec.low:g} to {spec.high:g}).",
+                "Widen scale.low or scale.high.",
             )
     needed, mean = confident_scale(classes), sum(known) / len(known)
     if head.normalise_features and head.normalise_weights and mean < needed:
-        yield (
+        yield Caution(
+            "scale",
             f"{arm.name}: a scale of {mean:.3g} is too small for {classes:,} classes. A "
-            f"probability of 0.99 needs at least {needed:.1f}, so the head cannot be confident."
+            f"probability of 0.99 needs at least {needed:.1f}, so the head cannot be confident.",
+            "If its probabilities matter, raise the scale or use the temperature-scaled ones.",
         )
 
 
 def unstable_winner(
-    name: str, trial: Mapping[str, Any], finals: Records, examples: int
-) -> Iterator[str]:
+    name: str, trial: RunRecord, finals: Records, examples: int
+) -> Iterator[Caution]:
     """A setting that won by luck and fails on other seeds makes its head look worse than it is."""
-    if any(record["diverged_at"] is not None for record in (trial, *finals)):
+    if any(record.diverged_at is not None for record in (trial, *finals)):
         return  # divergence has a warning of its own
-    tuned, *repeats = (record["curves"]["val_accuracy"][-1] for record in (trial, *finals))
+    tuned, *repeats = (record.curves["val_accuracy"][-1] or 0.0 for record in (trial, *finals))
     repeated = sum(repeats) / len(repeats)
     noise = math.sqrt(repeated * (1 - repeated) / examples)
     if tuned - repeated > max(_LEAST_FALL, 3 * noise):
-        yield (
+        yield Caution(
+            "tuning",
             f"{name}: the chosen setting reached a validation accuracy of {tuned:.1%} in tuning, "
             f"but {repeated:.1%} on the final seeds. It is unstable, and the result may understate "
-            "this arm. Lower search.lr.high."
+            "this arm.",
+            "Lower search.lr.high.",
         )
 
 
-def few_trials(trials: int, verdicts: Sequence[str | None]) -> Iterator[str]:
+def few_trials(trials: int, verdicts: Sequence[str | None]) -> Iterator[Caution]:
     if 0 < trials < _ENOUGH_TRIALS and {"better", "worse"}.intersection(verdicts):
-        yield (
+        yield Caution(
+            "tuning",
             f"With only {counted(trials, 'tuning trial')} an arm, the winner may just have met the "
-            f"luckier setting; the interval does not count that. Use at least {_ENOUGH_TRIALS}."
+            "luckier setting; the interval does not count that.",
+            f"Use at least {_ENOUGH_TRIALS}.",
         )
 
 
-def version_warnings(records: Records) -> Iterator[str]:
-    versions = sorted({record["versions"]["headtohead"] for record in records} - {__version__})
+def version_warnings(records: Records) -> Iterator[Caution]:
+    versions = sorted({record.versions["headtohead"] for record in records} - {__version__})
     if versions:
-        yield (
+        yield Caution(
+            "version",
             f"Some runs were trained by headtohead {', '.join(versions)}, and this is "
-            f"{__version__}. For runs from one version only, use a new out= folder."
+            f"{__version__}.",
+            "For runs from one version only, use a new out= folder.",
         )

@@ -1,4 +1,4 @@
-"""Settling every `auto` against the data, once, before the plan is saved."""
+"""Resolving every `auto` against the data, once, before the plan is saved."""
 
 import math
 from dataclasses import replace
@@ -6,6 +6,7 @@ from dataclasses import replace
 import torch
 
 from headtohead.data.examples import Dataset
+from headtohead.data.kinds import IMAGES
 from headtohead.errors import InputError
 from headtohead.models.network import build_encoder
 from headtohead.models.own import with_source_hash
@@ -15,7 +16,7 @@ from headtohead.spec.parse import updated
 from headtohead.spec.run import Recipe
 from headtohead.spec.study import ArmSpec, Range
 from headtohead.training.devices import suited_precision
-from headtohead.training.inputs import Workbench
+from headtohead.training.inputs import DeviceData
 
 # (learning rate, weight decay), for features whose mean squared norm is _USUAL_SQUARED_NORM.
 _RANGES = {
@@ -30,9 +31,9 @@ _TRAINED_ENCODER_RATE = 1 / 3
 _LARGE_IMAGE_SIDE = 96
 
 
-def suit(arm: ArmSpec, spec: DataSpec, sample: Workbench, device: torch.device) -> ArmSpec:
+def resolve_auto(arm: ArmSpec, spec: DataSpec, sample: DeviceData, device: torch.device) -> ArmSpec:
     """`arm` with no `auto` left. `sample` holds training examples only."""
-    recipe = _suit_inputs(arm.recipe, spec, sample, device)
+    recipe = _for_inputs(arm.recipe, spec, sample, device)
     length = _feature_length(recipe, sample)
     ranges, rate_factor = _ranges(recipe, length)
     search = {name: _range(name, span, ranges) for name, span in arm.search.items()}
@@ -46,12 +47,12 @@ def suit(arm: ArmSpec, spec: DataSpec, sample: Workbench, device: torch.device) 
         middles["scale.value"] = ranges["scale"].at(0.5)
     if optim.bias_lr_factor == "auto":
         # A bias does not grow or shrink with the features, so it keeps the usual rates.
-        suited_rate = optim.lr == "auto" and arm.search.get("lr", "auto") == "auto"
-        middles["optim.bias_lr_factor"] = 1 / rate_factor if suited_rate else 1.0
+        automatic_rate = optim.lr == "auto" and arm.search.get("lr", "auto") == "auto"
+        middles["optim.bias_lr_factor"] = 1 / rate_factor if automatic_rate else 1.0
     return replace(arm, recipe=updated(recipe, middles), search=dict(search))
 
 
-def _suit_inputs(recipe: Recipe, spec: DataSpec, sample: Workbench, device: torch.device) -> Recipe:
+def _for_inputs(recipe: Recipe, spec: DataSpec, sample: DeviceData, device: torch.device) -> Recipe:
     encoder, head, dataset = recipe.encoder, recipe.head, sample.dataset
     if encoder.own:
         encoder = replace(encoder, own=with_source_hash(encoder.own))
@@ -70,7 +71,7 @@ def _suit_inputs(recipe: Recipe, spec: DataSpec, sample: Workbench, device: torc
 
 def _augment(recipe: Recipe, spec: DataSpec, dataset: Dataset) -> str:
     encoder = recipe.encoder
-    possible = len(dataset.shape) == 3 and not encoder.frozen
+    possible = dataset.kind == IMAGES and not encoder.frozen
     if recipe.augment != "auto":
         if recipe.augment != "none" and not possible:
             raise InputError(
@@ -86,7 +87,7 @@ def _augment(recipe: Recipe, spec: DataSpec, dataset: Dataset) -> str:
     return spec.augment or ("resized_crop" if large else "crop")
 
 
-def _feature_length(recipe: Recipe, sample: Workbench) -> float | None:
+def _feature_length(recipe: Recipe, sample: DeviceData) -> float | None:
     """The root mean square norm of what the first trained layer sees, where that is fixed."""
     encoder = recipe.encoder
     if not encoder.given_features:

@@ -1,0 +1,51 @@
+"""`compare` as a Python function."""
+
+import os
+from typing import Any
+
+from headtohead.config.composer import composer
+from headtohead.config.invocation import Invocation
+from headtohead.config.overrides import read_values
+from headtohead.errors import InputError, RunError
+from headtohead.launch.studies import run_one
+from headtohead.prose import counted
+from headtohead.store.results import as_json
+from headtohead.study.result import Result
+
+
+def compare(*, config_dir: str | os.PathLike[str] | None = None, **keys: Any) -> Result | None:
+    """Tune, train and test every arm, write the report, and return the result.
+
+    It takes every key of `headtohead compare`; docs/config.md has them all. A dotted key is given
+    as a dict, `encoder={"dim": 2}`, or as `**{"encoder.dim": 2}`. Calling it again resumes.
+
+    Args:
+        data: The path of your images, table or vectors.
+        dataset: A known set's name, or a dict of the keys that say how to read and split `data`.
+        encoder: Its name (identity, mlp, convnet, timm, …), or a dict of its keys.
+        arms: The heads to compare, by name. The first is the baseline.
+        trials: How many settings each arm tries.
+        seeds: How many final runs each arm gets.
+        epochs: The length of every run.
+        metric: What chooses the settings and gives the verdict.
+        tolerance: The difference too small to matter.
+        out: The study's folder; by default one under `outputs/`.
+        dry_run: Only print the plan, and return None.
+        config_dir: The folder of your own configs and code.
+
+    Raises:
+        InputError: For bad input, before any training.
+        RuntimeError: Where a run failed.
+    """
+    with composer([os.fspath(config_dir)] if config_dir else []) as hydra:
+        invocation = Invocation("compare", read_values(keys), False, hydra)
+        point, *others = invocation.points()
+        if others:
+            raise InputError("That preset is a sweep of studies. Run it from the command line.")
+        done = run_one(invocation, point)
+    if done.page is None:
+        return None
+    (results,) = done.studies.values()
+    if failed := results.failures:
+        raise RunError(f"{counted(len(failed), 'run')} failed: {failed[0].error} See {done.page}")
+    return Result(as_json(results), done.page.parent)

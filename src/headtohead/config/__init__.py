@@ -1,0 +1,1 @@
+"""Keys and Hydra in, a typed request out."""

@@ -1,0 +1,183 @@
+"""Hydra's composition, with its failures turned into one clear message."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from hydra import compose, initialize_config_dir
+from hydra.core.config_search_path import SearchPathQuery
+from hydra.core.global_hydra import GlobalHydra
+from hydra.errors import HydraException, MissingConfigException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from yaml import YAMLError
+
+from headtohead.config.overrides import Override
+from headtohead.config.requests import data_spec
+from headtohead.data.readers.sources import peek_kind
+from headtohead.errors import InputError, unknown
+
+_NEEDED_GROUPS = ("dataset", "encoder", "head", "scale", "loss", "optim", "arms")
+_EXTRAS = {"joblib": "joblib", "submitit": "slurm", "ray": "ray", "optuna": "optuna"}
+
+
+@cache
+def shipped_configs() -> Path:
+    """`conf/` lies in the package in a wheel, and beside `src/` in a checkout."""
+    package = Path(__file__).resolve().parents[1]
+    return package / "conf" if (package / "conf").is_dir() else package.parents[1] / "conf"
+
+
+class Composer:
+    def __init__(self, config_dirs: Sequence[Path]) -> None:
+        self.config_dirs = config_dirs
+        self.loader = GlobalHydra.instance().config_loader()
+        last = SearchPathQuery(provider="schema")
+        for folder in config_dirs:
+            self.loader.get_search_path().prepend("command-line", f"file://{folder}", anchor=last)
+        self.loader.repository.initialize_sources(self.loader.get_search_path())  # type: ignore
+        self.groups = sorted(set(self.loader.list_groups("")) - {"hydra"})
+        self._composed: dict[tuple[str, ...], DictConfig] = {}
+        self._default_encoders: dict[str, str] = {}
+
+    def config(self, overrides: Sequence[Override]) -> DictConfig:
+        """The config with its `hydra` node."""
+        config = copy.deepcopy(self._compose(overrides))
+        self._set(config, overrides)
+        return config
+
+    def values(self, overrides: Sequence[Override]) -> dict[str, Any]:
+        """The job's own settings as ordinary dicts, with the choices that follow from others."""
+        whole = self._compose(overrides)
+        config = OmegaConf.masked_copy(whole, [str(key) for key in whole if key != "hydra"])
+        _check_arms(overrides, config)
+        about_data = [o for o in overrides if o.key.partition(".")[0] in ("data", "dataset")]
+        self._set(config, about_data)
+        with clear_errors():
+            if config.get("data") is not None and config.dataset.get("source") == "digits":
+                if any(override.key == "dataset" for override in overrides):
+                    raise InputError("The digits are bundled. Leave out either dataset= or data=.")
+                self._choose(config, "dataset", "digits", "own")
+                self._set(config, about_data)
+            if config.encoder.get("kind") == "auto":
+                self._choose(config, "encoder", "auto", self._default_encoder(config))
+        self._set(config, overrides)
+        return resolved(config)
+
+    def _compose(self, overrides: Sequence[Override]) -> DictConfig:
+        """Hydra composes once for each choice of config groups, however many values are swept."""
+        words = []
+        for override in filter(self._needs_hydra, overrides):
+            if self._is_group(override.key):
+                self._check_choice(override)
+            if override.prefix == "+" and override.key in self.groups:  # Hydra's `+experiment=`
+                override = replace(override, prefix="")
+            words.append(str(override))
+        if tuple(words) not in self._composed:
+            with clear_errors():
+                self._composed[tuple(words)] = compose("config", words, return_hydra_config=True)
+        return self._composed[tuple(words)]
+
+    def _needs_hydra(self, override: Override) -> bool:
+        key = override.key
+        return self._is_group(key) or key.startswith("hydra") or override.prefix == "~"
+
+    def _set(self, config: DictConfig, overrides: Sequence[Override]) -> None:
+        """Any key is added freely here, since the typed specs refuse the unknown ones."""
+        with clear_errors():
+            for override in overrides:
+                if not self._needs_hydra(override):
+                    OmegaConf.update(config, override.key, override.value, force_add=True)
+
+    def _choose(self, config: DictConfig, group: str, old: str, new: str) -> None:
+        """Put the file `new` in place of `old`, and keep what presets and keys changed."""
+        files = self.loader.repository  # type: ignore[attr-defined]
+        before, after = (files.load_config(f"{group}/{name}").config for name in (old, new))
+        changed = {k: v for k, v in config[group].items_ex(resolve=False) if before.get(k) != v}
+        config[group] = OmegaConf.merge(after, changed)
+
+    def _default_encoder(self, config: DictConfig) -> str:
+        spec = data_spec({"data": config.get("data"), "dataset": resolved(config.dataset)})
+        if repr(spec) not in self._default_encoders:
+            self._default_encoders[repr(spec)] = spec.encoder or peek_kind(spec).default_encoder
+        return self._default_encoders[repr(spec)]
+
+    def _is_group(self, key: str) -> bool:
+        return key.partition("@")[0] in self.groups or "/" in key
+
+    def _check_choice(self, override: Override) -> None:
+        group = override.key.partition("@")[0]
+        removed = override.prefix == "~" or override.text == "null"
+        if removed and override.key not in _NEEDED_GROUPS:
+            return
+        options = self.loader.get_group_options(group)
+        if not options:
+            raise unknown("config group", group, [*self.groups, "hydra/launcher", "hydra/sweeper"])
+        if removed:
+            raise InputError(f"{group} cannot be removed. Choose one of: {', '.join(options)}.")
+        names = override.text.strip("[]").split(",")
+        for name in names:
+            if names.count(name) > 1:
+                raise InputError(f"{group}= lists {name} twice. Give each once.")
+            if name in options:
+                continue
+            extra = _EXTRAS.get(name.partition("_")[0]) if group.startswith("hydra/") else None
+            if extra and not any(option.startswith(name.partition("_")[0]) for option in options):
+                raise InputError(f'{group}={name} needs an extra: pip install ".[{extra}]".')
+            raise unknown("arm" if group == "arms" else group, name, options)
+
+
+def _check_arms(overrides: Sequence[Override], config: DictConfig) -> None:
+    arms = list(config.get("arms", {}))
+    for override in overrides:
+        group, _, rest = override.key.partition(".")
+        if override.key == "arms":
+            for name in set(override.text.strip("[]").split(",")) - set(arms):
+                raise InputError(
+                    f"arms/{name}.yaml must open with the line: # @package arms.{name}"
+                )
+        # With a plus, an arm is defined on the command line.
+        elif group == "arms" and not override.prefix and rest.split(".")[0] not in arms:
+            raise unknown("arm in this study", rest.split(".")[0], arms)
+
+
+def resolved(config: DictConfig) -> dict[str, Any]:
+    with clear_errors():
+        return OmegaConf.to_container(config, resolve=True, throw_on_missing=True)  # type: ignore
+
+
+@contextmanager
+def composer(config_dirs: Sequence[str] = ()) -> Iterator[Composer]:
+    folders = [Path(folder).expanduser().resolve() for folder in config_dirs]
+    for folder in folders:
+        if not folder.is_dir():
+            raise InputError(f"--config-dir names {folder}, which is no folder.")
+    # The caller may be a Hydra application itself.
+    theirs = GlobalHydra.instance().hydra
+    GlobalHydra.instance().clear()
+    try:
+        with initialize_config_dir(str(shipped_configs()), "headtohead", version_base="1.3"):
+            yield Composer(folders)
+    finally:
+        GlobalHydra.instance().hydra = theirs
+
+
+@contextmanager
+def clear_errors() -> Iterator[None]:
+    try:
+        yield
+    except MissingConfigException as error:
+        cause = str(error).split("\n\n")[0]
+        options = f" The choices are: {', '.join(error.options)}." if error.options else ""
+        extra = next(
+            (e for name, e in _EXTRAS.items() if name in cause and "hydra/" in cause), None
+        )
+        fix = f' It comes with an extra: pip install ".[{extra}]".' if extra else options
+        raise InputError(f"{cause}.{fix}") from error
+    except (HydraException, OmegaConfBaseException, YAMLError) as error:
+        cause = f"{error} {error.__cause__ or ''}"
+        raise InputError(f"The config cannot be read: {' '.join(cause.split())}") from error

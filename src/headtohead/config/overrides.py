@@ -1,0 +1,174 @@
+"""A command's keys, from a shell's words or from Python's values."""
+
+import csv
+import itertools
+import json
+import math
+import os
+import re
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException
+
+from headtohead.errors import InputError
+from headtohead.spec.limits import LIMITS, check_limit
+from headtohead.spec.parse import flatten
+
+_PATHS = re.compile(r"data|out|(.*\.)?encoder\.weights|dataset\.(shifted|unseen|episodes)\..+")
+_TEXT = re.compile(r"dataset\.(\w+_column|group_pattern|separator|decimal|encoding)")
+_NAMES = re.compile(r"dataset\.(feature_columns|ignore_columns|held_out)")
+_QUOTED = re.compile(r"""(['"]).*\1""", re.DOTALL)
+_PARSER = OverridesParser.create()
+_POINTS = "The number of points in a sweep"
+_WORD = re.compile(r"(?P<prefix>~|\+{0,2})(?P<key>[\w./@-]+)(=(?P<value>.*))?", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Override:
+    """One key of a command."""
+
+    prefix: str
+    key: str
+    text: str  # the value in Hydra's grammar, for config groups, labels and the saved command
+    value: Any = field(default=None, compare=False)
+    swept: bool = False
+
+    def __str__(self) -> str:
+        removal = self.prefix == "~" and not self.text
+        return f"{self.prefix}{self.key}" + ("" if removal else f"={self.text}")
+
+
+def read_words(words: Iterable[str], sweeping: bool) -> list[Override]:
+    overrides = []
+    for word in words:
+        match = _WORD.fullmatch(word)
+        if not match or (match["value"] is None and match["prefix"] != "~"):
+            raise InputError(f"Expected key=value, as in data=PATH or seeds=5, and got {word!r}.")
+        prefix, key, text = match["prefix"], match["key"], match["value"] or ""
+        if not text and prefix != "~":
+            raise InputError(f"{key}= has no value. Give it one, or leave it out.")
+        overrides.append(
+            _parsed(prefix, key, _in_grammar(key, text, sweeping))
+            if text
+            else Override(prefix, key, "")
+        )
+    return overrides
+
+
+def read_values(keys: Mapping[str, Any]) -> list[Override]:
+    """Keys given in Python. Text is read as on the command line, and other values as they are."""
+    overrides = []
+    for key, given in flatten(keys).items():
+        value = _plain(given, key)
+        if isinstance(value, str) or key == "arms":
+            overrides += read_words(
+                [f"{key}={value if isinstance(value, str) else ','.join(value)}"], False
+            )
+        else:
+            prefix = key[: len(key) - len(key.lstrip("+~"))]
+            overrides.append(Override(prefix, key.lstrip("+~"), _written(value), literal(value)))
+    return overrides
+
+
+def _plain(value: Any, key: str, listed: bool = False) -> Any:
+    if isinstance(value, list | tuple):
+        return [_plain(item, key, listed=True) for item in value]
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    value = value.item() if getattr(value, "ndim", None) == 0 else value
+    if isinstance(value, str) and listed:
+        # A list under `dataset.` holds the user's own names. Elsewhere "64" is a number.
+        is_name = key.startswith("dataset.") and not _QUOTED.fullmatch(value)
+        return value if is_name or key == "arms" else read_words([f"item={value}"], False)[0].value
+    if value is None or isinstance(value, str | int | float):
+        return value
+    kind = "a dict in a list" if isinstance(value, Mapping) else f"a {type(value).__name__}"
+    raise InputError(f"compare takes text, numbers and paths, not {kind}. Save arrays as .npz.")
+
+
+def _written(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{','.join(map(_written, value))}]"
+    return quoted(value) if isinstance(value, str) else json.dumps(value)
+
+
+def _parsed(prefix: str, key: str, text: str) -> Override:
+    parsed = _PARSER.parse_override(f"key={text}")
+    swept = parsed.is_sweep_override()
+    return Override(prefix, key, text, None if swept else parsed.value(), swept)
+
+
+def _in_grammar(key: str, value: str, sweeping: bool) -> str:
+    if key == "arms":
+        names = [name.strip() for name in value.strip("[]").split(",") if name.strip()]
+        return f"[{','.join(names)}]"
+    already_quoted = bool(_QUOTED.fullmatch(value))
+    if _PATHS.fullmatch(key) and not already_quoted and value != "null":
+        several = sweeping and key != "out" and not Path(value).expanduser().exists()
+        return ",".join(map(quoted, value.split(",") if several else [value]))
+    if _TEXT.fullmatch(key) and not already_quoted and value != "null":
+        return quoted(value)
+    try:
+        swept = _PARSER.parse_override(f"key={value}").is_sweep_override()
+    except HydraException:
+        return _written(names_in(value)) if _NAMES.fullmatch(key) else quoted(value)
+    if swept and not sweeping:
+        raise InputError(
+            f"{key}={value} gives several values. Add -m to sweep over them, or write a list as "
+            f"{key}=[{value}]."
+        )
+    return value
+
+
+def names_in(value: str) -> list[str]:
+    """The items of `[a (cm),'b, c']`, whose brackets and quotes are optional."""
+    items = value[1:-1] if value.startswith("[") and value.endswith("]") else value
+    quote = '"' if re.search('(^|,) *"', items) else "'"
+    cells = next(csv.reader([items], quotechar=quote, skipinitialspace=True))
+    return [cell.strip() for cell in cells if cell.strip()]
+
+
+def literal(value: Any) -> Any:
+    """`value`, with no interpolation in it: a `${…}` is the shell's, or part of a name."""
+    if isinstance(value, dict):
+        return {key: literal(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [literal(item) for item in value]
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
+
+
+def quoted(text: str) -> str:
+    """`text` as a literal: neither Hydra's grammar nor an interpolation."""
+    return QuotedString(literal(text), Quote.single).with_quotes()
+
+
+def expand(overrides: Sequence[Override]) -> list[list[Override]]:
+    """Every combination of the swept values, in the order of Hydra's own sweeper."""
+    choices = [_values_of(override) if override.swept else [override] for override in overrides]
+    check_limit(_POINTS, math.prod(map(len, choices)), "Sweep over fewer values.")
+    return [list(point) for point in itertools.product(*choices)]
+
+
+def _values_of(override: Override) -> list[Override]:
+    sweep = _PARSER.parse_override(str(override))
+    if not sweep.is_discrete_sweep():
+        raise InputError(f"{override} needs a sweeper that samples: add hydra/sweeper=optuna.")
+    texts = list(itertools.islice(sweep.sweep_string_iterator(), LIMITS[_POINTS] + 1))
+    check_limit(_POINTS, len(texts), "Sweep over fewer values.")
+    return [_parsed(override.prefix, override.key, text) for text in texts]
+
+
+def as_typed(override: Override) -> str:
+    """The word that a user would give for this value."""
+    bare = override.text.startswith("'") and "${" not in override.text
+    return f"{override.prefix}{override.key}={override.value}" if bare else str(override)
+
+
+def command_line(words: Iterable[str]) -> str:
+    return shlex.join(["headtohead", *words])

@@ -1,0 +1,69 @@
+"""Results as the page, the figures, the tables and the terminal all read them."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from headtohead.analysis.metrics import METRICS, Metric
+from headtohead.store.results import Arm, Comparison, Decision, Extra, Results, Stat
+
+Part = TypeVar("Part")
+_SETTING_LABELS = {"lr": "Learning rate", "tau": "τ"}
+
+
+class View:
+    def __init__(self, results: Results) -> None:
+        self.results, self.arms, self.baseline = results, results.arms, results.baseline
+        self.data, self.classes, self.planned = results.data, results.data.classes, results.planned
+        self.shared: Mapping[str, Any] = results.protocol.shared if results.protocol else {}
+        self.command = results.protocol.command if results.protocol else results.command
+        self.deciding = self.metric(results.metric)
+        self.level = f"{100 * results.level:g}%"
+        # What was planned leads, however the study grew afterwards.
+        self.headline: Decision = results.planned or results
+        self.headline_arms = list((results.planned or results).arms)
+
+    def metric(self, name: str) -> Metric:
+        """A later release's results may hold a metric that this one does not know."""
+        return METRICS.get(name) or Metric(name, **vars(self.results.metrics[name]))
+
+    def having(self, part: Callable[[Arm], Part | None]) -> dict[str, Part]:
+        """Each arm's `part`, for the arms that have one."""
+        return {name: found for name, arm in self.arms.items() if (found := part(arm))}
+
+    def stat(self, arm: str, metric: str) -> Stat:
+        return self.arms[arm].metrics.get(metric, Stat())
+
+    def measured(self, metric: str) -> bool:
+        return any(self.stat(arm, metric).mean is not None for arm in self.arms)
+
+    def extras(self, *kinds: str) -> list[Extra]:
+        return [extra for extra in self.results.extras if extra.kind in kinds]
+
+    @property
+    def seed_count(self) -> int:
+        return max(len(arm.seeds) for arm in self.arms.values())
+
+    @property
+    def cautions(self) -> list[str]:
+        """Everything that must be read beside the verdict."""
+        return [
+            *(f"Unequal treatment: {reason}" for reason in self.results.unmatched),
+            *(f"The run {each.label} failed: {each.error}" for each in self.results.failures),
+            *self.results.warnings,
+        ]
+
+
+def comparisons_by_arm(decision: Decision) -> dict[str, Comparison]:
+    return {entry.arm: entry for entry in decision.comparisons}
+
+
+def verdict_word(comparison: Comparison) -> str:
+    return comparison.verdict or "no verdict"
+
+
+def capitalised(text: str) -> str:
+    return text[0].upper() + text[1:] if text[:1].isascii() and text else text
+
+
+def setting_label(name: str) -> str:
+    return _SETTING_LABELS.get(name) or capitalised(name.replace("_", " "))

@@ -1,0 +1,63 @@
+"""A setting declares its own part where it is defined, so that no other module lists settings."""
+
+import dataclasses
+import enum
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, get_args, get_type_hints
+
+
+class Part(enum.Flag):
+    """A group's parts hold for every setting in it."""
+
+    NONE = 0
+    # Left out of what is saved and hashed while it has its default. Give it to every field that is
+    # added after a release, so that existing runs keep their ids.
+    OPTIONAL = enum.auto()
+    PER_MEMBER = enum.auto()  # may differ between the members of one stacked network
+    PER_ARM = enum.auto()  # each arm gets its own value, by tuning or from the data
+    TREATMENT = enum.auto()  # what is being compared: arms may differ in it and get a verdict
+    BATCHES = enum.auto()  # runs share batches only if they agree on it
+    DESCRIBED = enum.auto()  # an arm's description already says it
+
+
+def setting(
+    default: Any = dataclasses.MISSING,
+    part: Part = Part.NONE,
+    used: Callable[[Any], bool] = lambda _: True,
+) -> Any:
+    """A dataclass field. `used` says, from the field's own group, whether it has any effect."""
+    metadata = {"part": part, "used": used}
+    if isinstance(default, list | dict):
+        return dataclasses.field(default_factory=default.copy, metadata=metadata)
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+def optional(default: Any = None) -> Any:
+    return setting(default, Part.OPTIONAL)
+
+
+def part_of(field: dataclasses.Field[Any]) -> Part:
+    return field.metadata.get("part", Part.NONE)
+
+
+@functools.cache
+def plays(kind: type, key: str, part: Part) -> bool:
+    """Does the dotted `key` of the dataclass `kind` play any of `part`?"""
+    name, _, rest = key.partition(".")
+    field = next((field for field in dataclasses.fields(kind) if field.name == name), None)
+    if field is None or part_of(field) & part:
+        return field is not None
+    hint = get_type_hints(kind)[name]
+    groups = filter(dataclasses.is_dataclass, get_args(hint) or [hint])
+    return any(plays(group, rest, part) for group in groups)  # type: ignore[arg-type]
+
+
+def unused_keys(spec: Any) -> Iterator[str]:
+    """The dotted keys that have no effect, given the others."""
+    for field in dataclasses.fields(spec):
+        value = getattr(spec, field.name)
+        if not field.metadata.get("used", lambda _: True)(spec):
+            yield field.name
+        elif dataclasses.is_dataclass(value):
+            yield from (f"{field.name}.{key}" for key in unused_keys(value))

@@ -1,0 +1,151 @@
+"""The schema of study.json: what was planned in a folder, and what was chosen."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from headtohead.cautions import Caution
+from headtohead.spec.parse import parse
+from headtohead.spec.run import RunSpec
+from headtohead.spec.study import StudySpec
+from headtohead.store.files import digest
+from headtohead.store.results import Sizes
+
+
+@dataclass(frozen=True)
+class ExtraInfo:
+    name: str
+    kind: str  # shifted, corrupted, unseen or episodes
+    corruption: str | None = None
+    severity: int | None = None
+
+
+@dataclass(frozen=True)
+class DataSummary:
+    """What a report needs to know of one split of the data."""
+
+    name: str
+    spec: dict[str, Any]  # the keys under `dataset.`
+    fingerprint: str
+    classes: tuple[str, ...]
+    shape: tuple[int, ...]
+    feature_names: tuple[str, ...] | None
+    sizes: Sizes
+    train_counts: list[int]
+    extras: tuple[ExtraInfo, ...]
+    notes: list[str]
+    warnings: list[Caution]
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One setting that was tried, and its runs."""
+
+    settings: dict[str, Any]
+    runs: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Score:
+    score: float | None  # on validation; None where a run diverged
+    nll: float | None
+    strength: float | None = None  # the adjustment's best setting
+    diverged: bool = False
+
+
+@dataclass(frozen=True)
+class Choice:
+    winner: int
+    scores: tuple[Score, ...]  # one for each candidate
+
+    @property
+    def best(self) -> Score:
+        return self.scores[self.winner]
+
+
+@dataclass
+class Repeat:
+    """The runs on one split, by arm. Ids are stored, so that any later release finds them."""
+
+    trials: dict[str, list[Candidate]] = field(default_factory=dict)
+    choices: dict[str, Choice] = field(default_factory=dict)
+    finals: dict[str, tuple[str, ...]] = field(default_factory=dict)
+
+
+@dataclass
+class Round:
+    """One plan that was run in the folder. Adding seeds, trials or arms makes another."""
+
+    study: StudySpec
+    command: str
+    repeats: list[Repeat]
+
+    @property
+    def key(self) -> str:
+        arms = [[arm.name, arm.identity] for arm in self.study.arms]
+        return digest([arms, self.study.trials, self.study.seeds])
+
+    def labels(self) -> dict[str, str]:
+        """Each run's id, and what a person calls it."""
+        labels: dict[str, str] = {}
+        for repeat in self.repeats:
+            for arm, candidates in repeat.trials.items():
+                for index, candidate in enumerate(candidates):
+                    labels.setdefault(candidate.runs[0], f"{arm}, trial {index + 1}")
+            for arm, run_ids in repeat.finals.items():
+                for seed, run_id in zip(self.study.final_seeds, run_ids, strict=True):
+                    labels.setdefault(run_id, f"{arm}, seed {seed}")
+        return labels
+
+
+@dataclass
+class StudyManifest:
+    """A folder of `compare`."""
+
+    splits: list[DataSummary] = field(default_factory=list)  # one for each repeat
+    rounds: dict[str, Round] = field(default_factory=dict)  # by key
+    current: str = ""  # the round that was last run
+    planned: str | None = None  # the first whose test results were shown
+
+
+@dataclass(frozen=True)
+class SweepRun:
+    label: str
+    spec: RunSpec
+
+
+@dataclass
+class SweepManifest:
+    """A folder of `train`."""
+
+    metric: str = ""
+    tolerance: float | None = None
+    command: str = ""
+    datasets: dict[str, DataSummary] = field(default_factory=dict)  # by fingerprint
+    runs: dict[str, SweepRun] = field(default_factory=dict)  # by id
+    # For each data set, the runs that there were when a report first showed its test results.
+    reported: dict[str, list[str]] = field(default_factory=dict)
+
+
+Manifest = StudyManifest | SweepManifest
+KINDS: dict[type, str] = {StudyManifest: "study", SweepManifest: "sweep"}
+
+
+def read_manifest(values: dict[str, Any]) -> Manifest:
+    if values.pop("format") == 1:
+        _from_format_1(values)
+    if values.pop("kind") == "study":
+        return parse(StudyManifest, values)
+    return parse(SweepManifest, values)
+
+
+def _from_format_1(values: dict[str, Any]) -> None:
+    """A study had one split, and warnings were bare sentences."""
+    if "data" in values:
+        values["splits"] = [values.pop("data")]
+    for round_ in values.get("rounds", {}).values():
+        round_["repeats"] = [{key: round_.pop(key) for key in ("trials", "choices", "finals")}]
+    for data in (*values.get("splits", ()), *values.get("datasets", {}).values()):
+        data["warnings"] = [
+            {"kind": "unit_norm" if "have unit norm" in text else "input", "problem": text}
+            for text in data["warnings"]
+        ]

@@ -1,0 +1,323 @@
+"""The schema of results.json. docs/results.md describes every key.
+
+Rates are fractions, angles are degrees, and what is undefined is None.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from headtohead.spec.fields import optional
+from headtohead.spec.parse import parse, plain
+from headtohead.store.files import strict
+from headtohead.store.reports import FORMAT
+from headtohead.version import __version__
+
+Values = list[float | None]
+Verdict = Literal["better", "worse", "equivalent", "inconclusive"]
+
+
+@dataclass
+class Stat:
+    mean: float | None = None
+    std: float | None = None
+    per_seed: Values = field(default_factory=list)
+
+
+@dataclass
+class Contrast:
+    """An arm minus a baseline, on one metric."""
+
+    arm: str
+    baseline: str
+    metric: str
+    difference: float | None
+    interval: list[float] | None
+    per_seed: Values
+
+
+@dataclass
+class Comparison(Contrast):
+    verdict: Verdict | None  # None: withheld
+    excludes_zero: bool
+    reason: str | None
+    narrowed_by: str | None
+    sentence: str
+
+
+@dataclass
+class Recommendation:
+    arm: str
+    sentence: str
+
+
+@dataclass(kw_only=True)
+class Decision:
+    metric: str
+    tolerance: float
+    level: float
+    baseline: str
+    comparisons: list[Comparison]
+    verdict: str
+    recommendation: Recommendation
+    interval_note: str | None
+    unmatched: list[str]
+
+
+@dataclass(kw_only=True)
+class Planned(Decision):
+    """What stays of the first result, once the study has grown."""
+
+    arms: list[str]
+    seeds: int
+    trials: int
+
+
+@dataclass
+class Contract:
+    formula: str
+    eps: float
+    axis: int
+    dimension: int
+    dtype: str
+
+
+@dataclass
+class SearchRange:
+    low: float
+    high: float
+    log: bool
+
+
+@dataclass
+class Trial:
+    settings: dict[str, Any]
+    score: float | None
+    nll: float | None
+    diverged: bool
+    chosen: bool
+
+
+@dataclass
+class ClassRow:
+    class_: str
+    support: int
+    train_count: int | None
+    recall: float | None
+    precision: float | None
+    f1: float | None
+    weight_norm: float | None
+    feature_norm: float | None
+
+
+@dataclass
+class Confusion:
+    class_: str
+    predicted: str
+    count: float
+
+
+@dataclass
+class Reliability:
+    edges: list[float]
+    count: list[float]
+    confidence: Values
+    accuracy: Values
+
+
+@dataclass
+class RiskCoverage:
+    coverage: list[float]
+    risk: list[float]
+
+
+@dataclass
+class NormHistogram:
+    edges: list[float]
+    right: list[int]
+    wrong: list[int]
+    log: bool
+
+
+@dataclass
+class Norms:
+    histogram: NormHistogram
+    quintile_accuracy: list[Stat]
+
+
+@dataclass
+class AngleHistogram:
+    edges: list[float]
+    own: list[int] = optional([])
+    nearest: list[int] = optional([])
+    pairs: list[int] = optional([])
+
+
+@dataclass
+class Angles:
+    no_direction: int
+    examples: AngleHistogram | None = optional()
+    weights: AngleHistogram | None = optional()
+
+
+@dataclass
+class Plane:
+    points: list[list[float]]
+    labels: list[int]
+    weights: list[list[float]]
+
+
+@dataclass
+class Curve:
+    mean: Values
+    low: Values
+    high: Values
+
+
+@dataclass
+class Cost:
+    parameters: int
+    head_parameters: int
+    head_step_seconds: float
+    head_inference_seconds: float
+    batch_size: int
+
+
+@dataclass
+class Arm:
+    # How it was defined and tuned. An audit knows none of this.
+    trials: int = 0
+    chosen: dict[str, Any] = field(default_factory=dict)
+    description: str | None = None
+    note: str | None = None
+    adjust: str | None = None
+    differences: dict[str, Any] = field(default_factory=dict)
+    contract: Contract | None = optional()
+    scale_policy: str | None = None
+    scale: float | None = None
+    search: dict[str, SearchRange] = field(default_factory=dict)
+    tuning: list[Trial] = field(default_factory=list)
+    runs: list[str] = optional([])
+    validity_by_run: list[dict[str, dict[str, int]]] = optional([])
+    skipped_steps: int | None = optional()
+    # What was measured.
+    seeds: list[int] = field(default_factory=list)
+    diverged_seeds: list[int] = field(default_factory=list)
+    validation_score: float | None = None
+    metrics: dict[str, Stat] = field(default_factory=dict)
+    curves: dict[str, Curve] = optional({})
+    cost: Cost | None = optional()
+    validity: dict[str, list[int | None]] = optional({})
+    per_class: list[ClassRow] = optional([])
+    confused: list[Confusion] | None = optional()
+    reliability: dict[str, Reliability] = optional({})  # raw and scaled
+    risk_coverage: RiskCoverage | None = optional()
+    norms: Norms | None = optional()
+    angles: Angles | None = optional()
+    plane: Plane | None = optional()
+
+
+@dataclass
+class Sizes:
+    train: int | None
+    val: int | None
+    test: int | None
+
+
+@dataclass
+class Data:
+    classes: list[str]
+    sizes: Sizes
+    train_counts: list[int] | None
+    test_groups: int | None
+    dimension: int | None
+    name: str = "saved outputs"
+    fingerprint: str | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass
+class MetricInfo:
+    label: str
+    higher_is_better: bool | None
+    unit: str
+    family: str
+
+
+@dataclass
+class Disputed:
+    id: str
+    class_: str
+    arm_right: float
+    baseline_right: float
+
+
+@dataclass
+class Disagreement:
+    only_arm: float
+    only_baseline: float
+    examples: list[Disputed]
+
+
+@dataclass
+class Extra:
+    name: str
+    kind: str
+    corruption: str | None
+    severity: int | None
+    size: int | None
+    arms: dict[str, dict[str, Stat]]
+    comparisons: list[Contrast]
+
+
+@dataclass
+class Protocol:
+    command: str
+    trials: int
+    seeds: list[int]
+    epochs: int
+    steps: int
+    shared: dict[str, Any]
+    versions: dict[str, str]
+    devices: list[str]
+    seconds: float
+
+
+@dataclass
+class Failure:
+    run: str
+    label: str
+    error: str
+    traceback: str
+
+
+@dataclass(kw_only=True)
+class Results(Decision):
+    format: int = FORMAT
+    version: str = __version__
+    kind: Literal["study", "sweep", "audit"]
+    title: str
+    warnings: list[str]  # the gravest first
+    warning_kinds: list[str] = field(default_factory=list)
+    notes: list[str]
+    skipped: list[str]
+    norm_finding: str | None
+    data: Data
+    metrics: dict[str, MetricInfo]
+    secondary: list[Contrast]
+    disagreements: dict[str, Disagreement]
+    simplex_angle: float | None
+    extras: list[Extra]
+    arms: dict[str, Arm]
+    protocol: Protocol | None = optional()
+    command: str | None = None  # an audit's; a study's is in its protocol
+    exploratory: bool = False
+    planned: Planned | None = None
+    failures: list[Failure] = field(default_factory=list)
+
+
+def as_json(results: Any) -> dict[str, Any]:
+    return strict(plain(results))
+
+
+def from_json(values: Any) -> Results:
+    return parse(Results, values, trusted=True)

@@ -1,0 +1,61 @@
+"""A folder of `compare`, read back."""
+
+from headtohead.cautions import Caution
+from headtohead.errors import InputError, RunError
+from headtohead.prose import counted
+from headtohead.store.manifest import Round, StudyManifest
+from headtohead.store.studies import StudyFolder
+from headtohead.study.fairness import unequal_treatment
+from headtohead.study.reader import RunReader
+from headtohead.study.tested import Saved, Tested, TestedArm, failures
+
+_UNTUNED = Caution(
+    "tuning",
+    "Nothing was tuned: the settings ran as given, and may suit one head better than another.",
+    "For a fair comparison, give every arm some trials.",
+)
+
+
+def saved_study(folder: StudyFolder, round_: Round | None = None) -> Saved:
+    """`round_`, by default the one that was last run. Its test results now count as seen."""
+    manifest = folder.open(StudyManifest)
+    current = round_ or manifest.rounds[manifest.current]
+    tested, failed = tested_in(folder, manifest, current), failures(folder, current.labels())
+    if len(tested.arms) < len(current.study.arms) and not failed:
+        raise InputError(
+            f"The study in {folder.path} is not finished, and its test results stay unseen until "
+            f"it is. To finish it, run: {current.command}"
+        )
+    if not tested.arms:
+        raise RunError(
+            f"No arm has a result: {counted(len(failed), 'run')} failed. The first, "
+            f"{failed[0].label}: {failed[0].error}\n"
+            f"Its traceback is in {folder.run(failed[0].run).failure_file}"
+        )
+    if manifest.planned is None:  # also where an arm failed, since the others' results are shown
+        with folder.editing(StudyManifest) as edited:
+            edited.planned = edited.planned or current.key
+    if manifest.planned is None or manifest.planned == current.key:
+        return Saved("study", current.command, tested, failed)
+    planned = manifest.rounds[manifest.planned]
+    finals = (run for repeat in planned.repeats for runs in repeat.finals.values() for run in runs)
+    if not all(run.finished() or run.failure() for run in map(folder.run, finals)):
+        raise InputError(f"Runs of the planned study are missing. Restore them: {planned.command}")
+    return Saved(
+        "study", current.command, tested, failed, True, tested_in(folder, manifest, planned)
+    )
+
+
+def tested_in(folder: StudyFolder, manifest: StudyManifest, round_: Round) -> Tested:
+    study, (repeat,), reader = round_.study, round_.repeats, RunReader(folder, manifest.splits[0])
+    arms, unmatched = [], []
+    for arm in study.arms:
+        finals = repeat.finals.get(arm.name)
+        if finals and all(folder.run(run).finished() for run in finals):
+            tuning = repeat.trials.get(arm.name, []), repeat.choices.get(arm.name)
+            arms.append(TestedArm(arm, reader, study.metric, finals, *tuning))
+        else:
+            unmatched.append(f"{arm.name} has no result, because some of its runs failed.")
+    tuned = study.trials and any(arm.search for arm in study.arms)
+    unmatched += unequal_treatment(arms)
+    return Tested(arms, study.tolerance, unmatched, [] if tuned else [_UNTUNED])

@@ -1,0 +1,87 @@
+"""Finished runs as the arms of a comparison. Saved files are all that this needs."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+from headtohead.analysis.records import SeedRecord
+from headtohead.cautions import Caution
+from headtohead.spec.study import ArmSpec
+from headtohead.store.manifest import Candidate, Choice, Score
+from headtohead.store.results import Failure
+from headtohead.store.runs import RunRecord
+from headtohead.store.studies import StudyFolder
+from headtohead.study.adjust import adjusted
+from headtohead.study.reader import RunReader
+from headtohead.study.select import score
+
+
+@dataclass(frozen=True)
+class TestedArm:
+    """An arm on one split, whose final runs are all finished."""
+
+    spec: ArmSpec
+    reader: RunReader
+    metric: str
+    finals: Sequence[str]
+    candidates: Sequence[Candidate] = ()  # empty where nothing was tuned
+    choice: Choice | None = None
+
+    @property
+    def tuned_settings(self) -> dict[str, Any]:
+        return dict(self.candidates[self.choice.winner].settings) if self.choice else {}
+
+    @property
+    def records(self) -> list[RunRecord]:
+        return [self.reader.record(run) for run in self.finals]
+
+    def kept_records(self, runs: Iterable[str]) -> dict[str, RunRecord]:
+        """Of the runs that are still there: trials may be deleted to save space."""
+        return {r: self.reader.record(r) for r in runs if self.reader.folder.run(r).finished()}
+
+    @cached_property
+    def strength(self) -> float | None:
+        """The adjustment's setting. With no trials, the final runs' validation chooses it."""
+        if self.choice or self.spec.adjust == "none":
+            return self.choice.best.strength if self.choice else None
+        trained = [run for run in self.finals if self.reader.record(run).diverged_at is None]
+        return score(self.spec, trained, self.reader, self.metric).strength if trained else None
+
+    def adjust(self, model: SeedRecord) -> SeedRecord:
+        counts, eps = self.reader.train_counts, self.spec.recipe.head.eps
+        return adjusted(model, self.spec.adjust, self.strength, counts, eps)
+
+    def tested(self, run: str) -> SeedRecord:
+        """A final run as it is scored."""
+        return self.adjust(self.reader.whole(run))
+
+    def validation_score(self, runs: Sequence[str]) -> Score:
+        return score(self.spec, runs, self.reader, self.metric, self.strength)
+
+
+@dataclass(frozen=True)
+class Tested:
+    """The arms that have a result, the baseline first."""
+
+    arms: Sequence[TestedArm]
+    tolerance: float | None
+    unmatched: Sequence[str]
+    warnings: Sequence[Caution]
+
+
+@dataclass(frozen=True)
+class Saved:
+    """One comparison in a folder of `compare` or `train`."""
+
+    kind: Literal["study", "sweep"]
+    command: str
+    current: Tested
+    failures: list[Failure]
+    exploratory: bool = False  # whether it has changed since its test results were first shown
+    planned: Tested | None = None  # as it stood then, if those runs are still there
+
+
+def failures(folder: StudyFolder, labels: Mapping[str, str]) -> list[Failure]:
+    unfinished = (folder.run(run) for run in labels if not folder.run(run).finished())
+    return [Failure(run.id, labels[run.id], **why) for run in unfinished if (why := run.failure())]

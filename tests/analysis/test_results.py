@@ -18,6 +18,7 @@ from headtohead.analysis import runs
 from headtohead.analysis.metrics import DECIDING, METRICS, deciding_metric
 from headtohead.analysis.records import ArmRecord, Evidence, ExtraInfo, Outputs, SeedRecord
 from headtohead.analysis.verdict import verdict_of
+from headtohead.cautions import Caution
 from headtohead.errors import InputError
 from tests.analysis.builders import analyse, evidence_of, judge, make_evidence
 
@@ -185,7 +186,7 @@ def test_results_are_strict_json_the_same_twice_and_name_every_metric(study):
     assert json.loads(json.dumps(results, allow_nan=False)) == analyse(evidence)
     assert set(results["metrics"]) == set(METRICS)
     assert results["warnings"] == results["skipped"] == []
-    assert results["arms"]["linear"]["chosen"] == evidence.arms[0].info["chosen"]
+    assert results["arms"]["linear"]["chosen"] == evidence.arms[0].info.chosen
 
 
 def test_binned_ece_gets_a_difference_and_no_interval(study):
@@ -243,7 +244,7 @@ def test_the_temperature_comes_from_validation_alone():
 
 
 def test_warnings_that_the_arrays_show():
-    found = analyse(small(dimension=2, groups=12, warnings=["From the study."]))
+    found = analyse(small(dimension=2, groups=12, warnings=[Caution("input", "From the study.")]))
     assert found["warnings"][0] == "From the study."
     assert said(found, "only 12 groups")
     assert said(found, "too small for 6 classes")
@@ -273,12 +274,17 @@ def test_features_with_no_direction_are_counted_and_stay_in_the_score():
     assert said(found, "2 zero and 1 shorter than eps")
 
 
+QUESTION = "Does the feature norm predict errors?"
+
+
 def test_unit_norms_are_warned_of_once_and_carry_no_information():
     evidence = with_tests(small(), lambda test: replace(test, norms=test.norms / test.norms))
     found = analyse(evidence)
     assert said(found, "already have unit norm")
-    assert found["norm_finding"].startswith("No:")
-    again = analyse(replace(evidence, warnings=["The vectors have unit norm."]))
+    assert found["norm_finding"].startswith(f"{QUESTION} No:")
+    again = analyse(
+        replace(evidence, warnings=[Caution("unit_norm", "The vectors have unit norm.")])
+    )
     assert sum("unit norm" in text for text in again["warnings"]) == 1
 
 
@@ -289,7 +295,7 @@ def test_the_norm_finding_follows_a_planted_truth(signal, opening):
         return replace(test, norms=1 + np.random.default_rng(0).random(1000) + signal * right)
 
     evidence = with_tests(evidence_of(LABELS, a=right_on(800)), planted)
-    assert analyse(evidence)["norm_finding"].startswith(opening)
+    assert analyse(evidence)["norm_finding"].startswith(f"{QUESTION} {opening}")
 
 
 def test_a_fixed_encoder_is_measured_once(monkeypatch):
@@ -328,11 +334,14 @@ def test_each_record_is_loaded_once_and_let_go():
 def test_analysis_imports_no_heavy_library():
     code = (
         "import sys; from tests.analysis.builders import make_evidence\n"
-        "from tests.analysis.builders import analyse; analyse(make_evidence(seeds=1))\n"
-        "print([m for m in ('torch', 'sklearn', 'scipy.stats', 'pandas') if m in sys.modules])"
+        "from tests.analysis.builders import analyse\n"
+        "analyse(make_evidence(seeds=1, features=False))\n"
+        "print([m for m in ('torch', 'sklearn', 'scipy.stats', 'pandas') if m in sys.modules])\n"
+        "analyse(make_evidence(seeds=1))\n"  # k-means on features is scikit-learn's
+        "print('torch' in sys.modules)"
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, cwd=ROOT)
-    assert done.stdout == "[]\n", done.stderr
+    assert done.stdout == "[]\nFalse\n", done.stderr
 
 
 @settings(max_examples=120)

@@ -10,8 +10,9 @@ from tests.builders import final_runs, prepared
 
 RELEASED_KEYS = """
 augment batch_size checkpoint epochs precision sampling encoder.centre encoder.channels
-encoder.depth encoder.dim encoder.dropout encoder.frozen encoder.hidden encoder.image_size encoder.kind
-encoder.name encoder.own encoder.weights_hash head.bias head.eps head.normalise_features
+encoder.depth encoder.dim encoder.dropout encoder.frozen encoder.hidden encoder.image_size
+encoder.kind encoder.name encoder.own encoder.weights_hash head.bias head.eps
+head.normalise_features
 head.normalise_weights head.own loss.kind loss.label_smoothing loss.margin optim.backbone_lr_factor
 optim.bias_lr_factor optim.gamma optim.lr optim.milestones optim.momentum optim.name optim.schedule
 optim.warmup_epochs optim.weight_decay scale.high scale.low scale.policy scale.start scale.value

@@ -6,6 +6,9 @@ import time
 import numpy as np
 
 from headtohead.cli.main import main
+from headtohead.store.results import as_json
+from headtohead.study.results import results_of
+from headtohead.study.saved_sweep import saved_sweep
 from tests.builders import QUIET, blobs
 
 SMALL = ["arms=linear,cosine_fixed", "trials=2", "seeds=2", "epochs=2"]
@@ -117,3 +120,7 @@ def assert_same_runs(folder, reference, tolerance=0.0):
     assert expected and found.keys() == expected.keys()
     for key, values in expected.items():
         np.testing.assert_allclose(found[key], values, rtol=tolerance, atol=tolerance)
+
+
+def sweep_results(folder):
+    return [as_json(results_of(saved)) for saved in saved_sweep(folder)]

@@ -43,7 +43,7 @@ def test_joblib_gives_the_results_of_a_plain_loop(lab):
 
 
 def test_a_job_that_kills_its_worker_stops_no_other(lab, monkeypatch):
-    monkeypatch.setattr("headtohead.launch.local._LOSSES_IN_COMPANY", 1)  # fewer starts
+    monkeypatch.setattr("headtohead.launch.local._MAX_WORKER_DEATHS", 1)  # fewer starts
     lab.tell("a", "die")
     lab.tell("c", "raise")
     assert lab.sweep("head=a,b,c", *JOBLIB) == 1

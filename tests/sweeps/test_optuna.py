@@ -2,10 +2,9 @@ import re
 
 import pytest
 import yaml
-from headtohead.study.sweep_results import sweep_results
 
 from headtohead.store.studies import StudyFolder
-from tests.sweeps.builders import retrained, stamps
+from tests.sweeps.builders import retrained, stamps, sweep_results
 
 pytest.importorskip("hydra_plugins.hydra_optuna_sweeper")
 SEARCH = ["experiment=optuna", "hydra.sweeper.n_trials=4", "hydra.sweeper.n_jobs=2"]

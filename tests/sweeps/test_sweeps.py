@@ -2,13 +2,12 @@ import json
 
 import numpy as np
 import pytest
-from headtohead.study.sweep_results import sweep_results
 
 from headtohead import Result
 from headtohead.cli.main import main
 from headtohead.store.studies import StudyFolder
 from tests.builders import blobs
-from tests.sweeps.builders import results, retrained, stamps
+from tests.sweeps.builders import results, retrained, stamps, sweep_results
 
 HEADS = "head=cosine,linear"
 
@@ -141,7 +140,7 @@ def test_a_sweep_keeps_its_metric_and_is_exploratory_once_it_grows_after_a_repor
     )
     planned = grown.frame("comparisons").query("not exploratory")
     assert list(planned["difference"]) == [first["comparisons"][0]["difference"]]
-    assert "runs were added to this sweep" in (lab.out / "report.html").read_text()
+    assert "the study changed after its test set was seen" in (lab.out / "report.html").read_text()
 
 
 def test_default_folders_follow_the_settings_and_not_the_clock(lab, monkeypatch):

@@ -133,7 +133,7 @@ class Composer:
 
 def _check_arms(overrides: Sequence[Override], config: DictConfig) -> None:
     arms = list(config.get("arms", {}))
-    for override in overrides:
+    for override in {override.key: override for override in overrides}.values():  # the last wins
         group, _, rest = override.key.partition(".")
         if override.key == "arms":
             for name in set(override.text.strip("[]").split(",")) - set(arms):

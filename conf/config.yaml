@@ -18,12 +18,17 @@ figures: true # false: the report holds each figure's numbers, and no picture
 
 # Every arm's budget, and what decides.
 trials: 16 # settings tried for each arm; 0 runs them as given
-seeds: 5 # final runs of each arm's best setting
-seed: 0 # the first of those
+tuning: full # or halving: all trials run briefly, and the best quarter in full
+# With both on auto: five repeats where the encoder is cheap, and else five seeds on one split.
+repeats: auto # times that the split, the search and the seed are all drawn anew
+seeds: auto # final runs of each arm's best setting; given alone, on one split
+seed: 0 # the first final seed, which also draws each repeat's search
 epochs: 30
 batch_size: 128
 metric: accuracy # chooses the settings on validation, and gives the verdict on the test set
 tolerance: null # the difference too small to matter; null: 0.01 for rates and for NLL
+baseline: null # the arm that the others are set against; null: the first
+accept_data: false # true: wild rows, an offset or a drowning feature do not block a win
 
 # What is tuned. `auto` suits the data and the head. A setting that is given a value is not tuned.
 search:

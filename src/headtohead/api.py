@@ -23,9 +23,12 @@ def compare(*, config_dir: str | os.PathLike[str] | None = None, **keys: Any) ->
         data: The path of your images, table or vectors.
         dataset: A known set's name, or a dict of the keys that say how to read and split `data`.
         encoder: Its name (identity, mlp, convnet, timm, …), or a dict of its keys.
-        arms: The heads to compare, by name. The first is the baseline.
+        arms: The heads to compare, by name.
         trials: How many settings each arm tries.
-        seeds: How many final runs each arm gets.
+        tuning: `full`, or `halving`, which is quicker for costly encoders.
+        repeats: How many times the split, the search and the seed are drawn anew.
+        seeds: How many final runs each arm gets in each repeat; alone, on one split.
+        baseline: The arm that the others are set against; by default the first.
         epochs: The length of every run.
         metric: What chooses the settings and gives the verdict.
         tolerance: The difference too small to matter.

@@ -6,12 +6,16 @@ from typing import Literal, get_args
 
 # In the order in which they are shown. A cause comes before its symptoms.
 Kind = Literal[
+    "data",  # wild rows, a large offset or a drowning feature
     "exploratory",  # the study changed after its test set was seen
     "unused_column",  # a possible group, split or feature was passed over
     "input",  # anything else in how the data was read
     "classes",  # classes that are missing, tiny or nearly the same in name
+    "untested_classes",
     "duplicates",  # the same example in two splits
     "diverged",
+    "edge",  # a verdict was withheld, because an arm's range may have held it back
+    "budget",  # likewise, because more epochs close the gap
     "tuning",  # too little of it, or a winner that cannot be trusted
     "training",  # too few epochs, or steps that were lost
     "scale",

@@ -1,70 +1,97 @@
-"""An interval on a difference that counts the noise of both seeds and test examples."""
+"""An interval on a difference, which counts the noise of the test examples and of retraining."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from operator import attrgetter
 
 import numpy as np
 
 from headtohead.analysis.estimate import Estimate, group_codes
 from headtohead.analysis.metrics import deciding_metric
+from headtohead.analysis.pooling import Axis, Unit, units_of
 from headtohead.analysis.task import class_floor
+from headtohead.spec.study import FOLDS
 
 LEVEL = 0.95
 ENOUGH_SEEDS = 5  # with fewer, the estimated degrees of freedom are themselves too noisy
 ASSUMED_DISAGREEMENT = 0.04
+_INFLUENCE, _STAKES = attrgetter("influence"), attrgetter("stakes")
+
+
+@dataclass(frozen=True)
+class Variance:
+    """The parts of a mean difference's variance. A unit is a repeat, or on one split a seed."""
+
+    examples: float
+    floors: tuple[float, float]  # added to the variance below and above the estimate
+    freedom: float  # of `examples`
+    between: float  # from the spread of the units
+    units: int
+    of_seeds: float  # the part of `between` that seeds within a repeat explain
+    # The part of `examples` that retesting averages away. None where no example was tested twice.
+    passing: float | None
+    size: int  # distinct examples
+    folds: bool
+
+    def half_widths(self, comparisons: int) -> tuple[float, float]:
+        below, above = (self._half_width(floor, comparisons) for floor in self.floors)
+        return below, above
+
+    def _half_width(self, floor: float, comparisons: int) -> float:
+        rest, between, units = self.examples + floor, self.between, self.units
+        if units < ENOUGH_SEEDS:
+            of_units = t_quantile(units - 1, comparisons) ** 2 * between if units > 1 else 0.0
+            return math.sqrt(of_units + t_quantile(self.freedom, comparisons) ** 2 * rest)
+        total = between + rest
+        doubt = between**2 / (units - 1) + self.examples**2 / self.freedom
+        freedom = min(total**2 / doubt, self.freedom) if doubt else self.freedom
+        return t_quantile(freedom, comparisons) * math.sqrt(total)
 
 
 @dataclass(frozen=True)
 class Difference:
-    """Arm minus baseline, over the seeds at which both have a value."""
+    """Arm minus baseline, over the runs at which both have a value."""
 
     mean: float | None
     per_seed: list[float | None]
     interval: tuple[float, float] | None = None
-    narrowed_by: str | None = None  # seeds or examples: whichever adds more to the width
-
-
-@dataclass(frozen=True)
-class Sampling:
-    """The test sample's share of the noise."""
-
-    variance: float
-    floors: tuple[float, float]  # added to the variance below and above the estimate
-    freedom: float
+    narrowed_by: str | None = None  # seeds, repeats or examples: whichever adds most to the width
+    variance: Variance | None = None
 
 
 def difference(
     arm: Sequence[Estimate], baseline: Sequence[Estimate], comparisons: int = 1
 ) -> Difference:
-    """Seeds pair by position. `comparisons` is the size of the Bonferroni family."""
+    """Runs pair by position. `comparisons` is the size of the Bonferroni family."""
     paired = list(zip(arm, baseline, strict=False))
     per_seed = [
         None if a.value is None or b.value is None else a.value - b.value for a, b in paired
     ]
-    values = np.array([value for value in per_seed if value is not None])
-    if not len(values):
+    units = units_of([p for p, value in zip(paired, per_seed, strict=True) if value is not None])
+    if not units:
         return Difference(None, per_seed)
-    mean, seeds = float(values.mean()), len(values)
-    sampling = _sampling(
-        [p for p, value in zip(paired, per_seed, strict=True) if value is not None]
-    )
-    if sampling is None:
+    mean, variance = float(np.mean([np.mean(u.differences) for u in units])), _variance(units)
+    if variance is None:
         return Difference(mean, per_seed)
-    seed_variance = float(values.var(ddof=1)) / seeds if seeds > 1 else 0.0
-    below, above = (
-        _half_width(seed_variance, seeds, sampling, floor, comparisons) for floor in sampling.floors
-    )
-    examples_alone = _half_width(0.0, seeds, sampling, max(sampling.floors), comparisons)
-    by_seeds = seeds == 1 or max(below, above) ** 2 > 2 * examples_alone**2
-    narrowed_by = "seeds" if by_seeds else "examples" if examples_alone else None
-    return Difference(mean, per_seed, (mean - below, mean + above), narrowed_by)
+    below, above = variance.half_widths(comparisons)
+    examples_alone = max(replace(variance, between=0.0).half_widths(comparisons))
+    narrowed_by = "examples" if examples_alone else None
+    if len(units) == 1 or max(below, above) ** 2 > 2 * examples_alone**2:
+        narrowed_by = "seeds" if units[0].first.repeat is None else "repeats"
+    return Difference(mean, per_seed, (mean - below, mean + above), narrowed_by, variance)
 
 
 def level_of(estimates: Sequence[Estimate], comparisons: int = 1) -> Difference:
     """One arm's own value, as its difference from zero."""
-    zeros = [Estimate(0.0, None if e.influence is None else 0 * e.influence) for e in estimates]
-    return difference(estimates, zeros, comparisons)
+
+    def zeros(values: np.ndarray | None) -> np.ndarray | None:
+        return None if values is None else np.zeros_like(values)
+
+    nothing = [
+        Estimate(0.0, zeros(each.influence), stakes=zeros(each.stakes)) for each in estimates
+    ]
+    return difference(estimates, nothing, comparisons)
 
 
 def t_quantile(freedom: float, comparisons: int = 1) -> float:
@@ -73,42 +100,56 @@ def t_quantile(freedom: float, comparisons: int = 1) -> float:
     return float(stdtrit(freedom, 1 - (1 - LEVEL) / (2 * comparisons)))
 
 
-def _half_width(
-    seed_variance: float, seeds: int, sampling: Sampling, floor: float, comparisons: int
-) -> float:
-    rest = sampling.variance + floor
-    if seeds < ENOUGH_SEEDS:
-        of_seeds = t_quantile(seeds - 1, comparisons) ** 2 * seed_variance if seeds > 1 else 0.0
-        return math.sqrt(of_seeds + t_quantile(sampling.freedom, comparisons) ** 2 * rest)
-    total = seed_variance + rest
-    doubt = seed_variance**2 / (seeds - 1) + sampling.variance**2 / sampling.freedom
-    freedom = min(total**2 / doubt, sampling.freedom) if doubt else sampling.freedom
-    return t_quantile(freedom, comparisons) * math.sqrt(total)
+def sampling_variance(influence: np.ndarray, groups: np.ndarray | None) -> float:
+    """Of an estimate with these influences. `groups` may be names or numbers."""
+    count = len(influence) if groups is None else len(np.unique(groups))
+    if count < 2:
+        return 0.0
+    shares = _by_group(influence, group_codes(groups))
+    return float(shares @ shares) * count / (count - 1)
 
 
-def _sampling(pairs: Sequence[tuple[Estimate, Estimate]]) -> Sampling | None:
-    arm, baseline = (_mean([pair[side].influence for pair in pairs]) for side in (0, 1))
-    if arm is None or baseline is None or arm.shape != baseline.shape:
+def _variance(units: Sequence[Unit]) -> Variance | None:
+    if (first := units[0].first.influence) is None:
         return None
-    groups = pairs[0][0].groups
-    units = len(arm) if groups is None else int(groups.max()) + 1
-    if units < 2:
+    axis = Axis(units, len(first))
+    arm, baseline, groups = axis.mean(0, _INFLUENCE), axis.mean(1, _INFLUENCE), axis.groups
+    if arm is None or baseline is None or (len(arm) < 2 if groups is None else not groups.any()):
         return None
-    shares = _by_group(arm - baseline, groups)
-    clumping = _clumping((arm, baseline), groups)
-    floor = clumping**2 * max(estimate.floor for pair in pairs for estimate in pair)
-    down, up = _surprises(pairs, shares, clumping)
-    freedom = units - 1 if groups is None else max(_effective_count(groups) - 1, 1)
-    variance = float(shares @ shares) * units / (units - 1)
-    return Sampling(variance, (floor + 2 * down**2, floor + 2 * up**2), freedom)
+    examples, clumping = (
+        sampling_variance(arm - baseline, groups),
+        _clumping((arm, baseline), groups),
+    )
+    floor = max(estimate.floor for unit in units for pair in unit.pairs for estimate in pair)
+    floor *= (clumping * axis.share_tested) ** 2
+    down, up = _surprises(axis, _by_group(arm - baseline, groups), clumping)
+    count, within = len(units), float(np.mean([_within(unit) for unit in units]))
+    spread = float(np.var([np.mean(u.differences) for u in units], ddof=1)) if count > 1 else 0.0
+    # Folds beyond five hold the same examples again, and so average away no more of their luck.
+    independent = min(count, FOLDS) if axis.folds else count
+    if axis.folds:  # the spread of folds already holds the noise of their examples
+        spread = max(0.0, spread - within)
+    seeds = [np.var(u.differences, ddof=1) / len(u.pairs) for u in units if len(u.pairs) > 1]
+    passing = None
+    if (times := axis.times_tested) > 1:
+        passing = min(max(0.0, within * axis.share_tested - examples) / (times - 1), examples)
+    return Variance(
+        examples=examples,
+        floors=(floor + 2 * down**2, floor + 2 * up**2),
+        freedom=axis.size - 1 if groups is None else max(_effective_count(groups) - 1, 1),
+        between=spread / independent,
+        units=count,
+        of_seeds=min(float(np.mean(seeds)) / count, spread / independent) if seeds else 0.0,
+        passing=passing,
+        size=axis.size,
+        folds=axis.folds,
+    )
 
 
-def _mean(arrays: Sequence[np.ndarray | None]) -> np.ndarray | None:
-    """Over seeds. None where any is missing, or they were measured on different examples."""
-    present = [array for array in arrays if array is not None]
-    if len(present) < len(arrays) or len({array.shape for array in present}) > 1:
-        return None
-    return sum(present[1:], present[0]) / len(present)
+def _within(unit: Unit) -> float:
+    """The variance of one unit's difference over its own examples."""
+    arm, baseline = (np.asarray(unit.mean(side, _INFLUENCE)) for side in (0, 1))
+    return sampling_variance(arm - baseline, unit.first.groups)
 
 
 def _by_group(influence: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
@@ -136,15 +177,13 @@ def _clumping(influences: Sequence[np.ndarray], groups: np.ndarray | None) -> fl
     return max(together / alone, 1.0)
 
 
-def _surprises(
-    pairs: Sequence[tuple[Estimate, Estimate]], shares: np.ndarray, clumping: float
-) -> tuple[float, float]:
+def _surprises(axis: Axis, shares: np.ndarray, clumping: float) -> tuple[float, float]:
     """How far one unlucky example could move a difference of NLL, down and up.
 
     A few confident mistakes make up much of NLL, and a test set that lacks them shows both too
     small a mean and too small a variance. One like the worst seen widens only its own side.
     """
-    arm, baseline = (_mean([pair[side].stakes for pair in pairs]) for side in (0, 1))
+    arm, baseline = axis.mean(0, _STAKES), axis.mean(1, _STAKES)
     if arm is None or baseline is None:
         return 0.0, 0.0
     gaps = np.abs(arm - baseline)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from headtohead.analysis import calibration, detection, retrieval, task
 from headtohead.analysis.answers import Answers
-from headtohead.analysis.estimate import Estimate, Estimates
+from headtohead.analysis.estimate import UNDEFINED, Estimate, Estimates
 from headtohead.analysis.records import Outputs
 from headtohead.analysis.vectors import all_finite
 from headtohead.errors import InputError, unknown
@@ -60,16 +60,21 @@ class Metric:
 
     def score(self, outputs: Outputs) -> float | None:
         """A deciding metric's value for selection. A temperature is fitted on `outputs` itself."""
+        return self.estimate(outputs).value
+
+    def estimate(self, outputs: Outputs) -> Estimate:
+        """`score`, with each example's influence on it."""
         if not len(outputs.labels) or not all_finite(outputs.logits):
-            return None
+            return UNDEFINED
         if self.measure is not None:
             logits, labels = outputs.logits, outputs.labels
             temperature = calibration.fit_temperature(logits, labels) if self.scaled else 1.0
-            return self.measure(Answers(logits, labels, temperature)).value
+            return self.measure(Answers(logits, labels, temperature))
         if outputs.features is None:
-            return None
+            return UNDEFINED
         found = retrieval.retrieve(outputs.features, outputs.labels, DEFAULT_EPS)
-        return retrieval.selection_score(found, self.name, len(outputs.labels))
+        value = retrieval.selection_score(found, self.name, len(outputs.labels))
+        return replace(found.get(self.name, UNDEFINED), value=value)
 
 
 _BY_LABEL = [

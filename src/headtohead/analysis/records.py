@@ -9,12 +9,12 @@ import numpy as np
 from headtohead.cautions import Caution
 from headtohead.spec.model import DEFAULT_EPS
 from headtohead.store.manifest import ExtraInfo as ExtraInfo
-from headtohead.store.results import Arm
+from headtohead.store.results import Arm, Comparison, Scope
 
 
 @dataclass(frozen=True)
 class Outputs:
-    """One model on one set of examples. Arms and seeds hold the examples in the same order."""
+    """One model on one set of examples. A repeat's runs hold them in the same order."""
 
     logits: np.ndarray  # [N, C]
     labels: np.ndarray  # [N]; an unseen set numbers its own classes, with -1 for no label
@@ -23,6 +23,7 @@ class Outputs:
     features: np.ndarray | None = None  # [N, D]; one shared object where the encoder is fixed
     norms: np.ndarray | None = None  # [N], before normalisation
     support: np.ndarray | None = None  # bool [N], in episodes
+    rows: np.ndarray | None = None  # [N], each example's place in the data, where folds need it
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,8 @@ class SeedRecord:
     curves: Mapping[str, Sequence[float | None]] = field(default_factory=dict)
     # parameters, head_parameters, head_step_seconds, head_inference_seconds, batch_size.
     cost: Mapping[str, float] = field(default_factory=dict)
+    repeat: int | None = None  # None where the study has one split
+    train_counts: np.ndarray | None = None  # [C], where they are not the evidence's
 
 
 class LazyRecords(Sequence[SeedRecord]):
@@ -60,7 +63,7 @@ class LazyRecords(Sequence[SeedRecord]):
 class ArmRecord:
     name: str
     seeds: Sequence[SeedRecord]  # paired with the other arms' by position; may load on access
-    validation_score: float | None = None  # on the deciding metric; chooses among better arms
+    validation_score: float | None = None  # on the deciding metric
     plain_linear: bool | None = None  # are the logits w·h + b? None: unknown
     eps: float = DEFAULT_EPS  # a feature shorter than this has no direction
     info: Arm = field(default_factory=Arm)  # its results, before anything is measured
@@ -78,3 +81,9 @@ class Evidence:
     extras: Sequence[ExtraInfo] = ()
     unmatched: Sequence[str] = ()  # how the arms were not treated alike; any entry bars a verdict
     warnings: Sequence[Caution] = ()  # from the data and the protocol
+    scope: Scope = "one_split"
+    deterministic: bool = False  # whether training again would give the same models
+    # Why a verdict cannot be trusted, if it cannot.
+    objection: Callable[[Comparison], Caution | None] = lambda _: None
+    adds_repeats: str | None = None  # the command that does
+    ranks_by_validation: bool = False  # how studies of the first version chose among better arms

@@ -12,7 +12,8 @@ from headtohead.analysis.norms import common_norm
 from headtohead.analysis.phrases import with_interval
 from headtohead.analysis.records import Evidence
 from headtohead.analysis.runs import Run
-from headtohead.analysis.verdict import Runs, column
+from headtohead.analysis.summaries import TestSet, column, on_same_examples
+from headtohead.analysis.verdict import Runs
 from headtohead.cautions import Caution
 from headtohead.prose import counted, listed, quoted
 
@@ -26,12 +27,13 @@ def finished(runs: Runs) -> list[Run]:
 
 
 def share_features(runs: Runs) -> bool:
-    digests = {run.features_digest for run in finished(runs)}
-    return len(runs) > 1 and len(digests) == 1 and None not in digests
+    digests = {(run.repeat, run.features_digest) for run in finished(runs)}
+    one_each = 0 < len(digests) == len({repeat for repeat, _ in digests})
+    return len(runs) > 1 and one_each and all(digest for _, digest in digests)
 
 
 def warnings_of(evidence: Evidence, metric: Metric, runs: Runs) -> list[Caution]:
-    found = [*evidence.warnings, *_of_seeds(runs), *_of_test_set(evidence, runs)]
+    found = [*evidence.warnings, *_of_seeds(evidence, runs), *_of_test_set(evidence, runs)]
     found += [*_of_scores(runs), *_of_features(evidence, runs)]
     if metric.needs_features and share_features(runs):
         found.append(
@@ -48,7 +50,7 @@ def _arms_where(runs: Runs, test: Callable[[Run], object]) -> list[str]:
     return [arm for arm, each in runs.items() if any(test(run) for run in each)]
 
 
-def _of_seeds(runs: Runs) -> Iterator[Caution]:
+def _of_seeds(evidence: Evidence, runs: Runs) -> Iterator[Caution]:
     for arm, each in runs.items():
         if seeds := [str(run.seed) for run in each if run.diverged]:
             yield Caution(
@@ -57,17 +59,22 @@ def _of_seeds(runs: Runs) -> Iterator[Caution]:
                 f"{listed(seeds)}). Its figures leave those out, and it gets no firm verdict.",
                 "Lower its learning rate.",
             )
-    if len(runs) > 1 and all(len(each) == 1 for each in runs.values()):
+    alone = len(runs) > 1 and all(len(each) == 1 for each in runs.values())
+    if alone and not evidence.deterministic:
         problem = "Each arm has one seed, so seed noise was not measured."
-        yield Caution("sample_size", problem, "Use five for a verdict.")
+        yield Caution(
+            "sample_size",
+            problem,
+            "Use five for a verdict; in an audit of deterministic models, add --deterministic.",
+        )
 
 
 def _of_test_set(evidence: Evidence, runs: Runs) -> Iterator[Caution]:
-    for run in finished(runs)[:1]:
-        labels = np.asarray(run.labels)
-        units = len(labels) if run.groups is None else int(run.groups.max()) + 1
+    if alike := on_same_examples(finished(runs)):
+        tested = TestSet.of(alike)
+        labels, units = tested.labels, tested.group_count or len(tested.labels)
         if units < FEWEST_GROUPS:
-            size = counted(units, "example" if run.groups is None else "group")
+            size = counted(units, "group" if tested.group_count else "example")
             problem = (
                 f"The test set has only {size}; an interval needs {FEWEST_GROUPS} to be trusted."
             )
@@ -97,7 +104,7 @@ def _of_scores(runs: Runs) -> Iterator[Caution]:
 
 def _at_chance(runs: Sequence[Run]) -> bool:
     """Is balanced accuracy within two standard errors of guessing, or under it?"""
-    support = np.unique(np.asarray(runs[0].labels), return_counts=True)[1]
+    support = np.unique(TestSet.of(on_same_examples(runs)).labels, return_counts=True)[1]
     chance = 1 / len(runs[0].arrays["recall"])
     error = math.sqrt(chance * (1 - chance) * (1 / support).sum()) / len(support)
     score = np.mean([run.estimates["balanced_accuracy"].value or 0 for run in runs])

@@ -12,8 +12,16 @@ from headtohead.analysis.interval import difference
 from headtohead.analysis.metrics import METRICS, deciding_metric
 from headtohead.analysis.records import ArmRecord, Evidence, ExtraInfo, SeedRecord
 from headtohead.analysis.runs import Measurer, Run
-from headtohead.analysis.summaries import disagreements, measured_names, stats, summarise
-from headtohead.analysis.verdict import Runs, column, contrast, decide, same_test_set
+from headtohead.analysis.summaries import (
+    TestSet,
+    column,
+    disagreements,
+    measured_names,
+    on_same_examples,
+    stats,
+    summarise,
+)
+from headtohead.analysis.verdict import Runs, all_pairs, contrast, decide, same_test_set
 from headtohead.cautions import Caution, ranked
 from headtohead.store.results import (
     Contrast,
@@ -69,7 +77,8 @@ def analyse(
         secondary=_exploratory(others, by_arm) if same_test_set(tested) else [],
         disagreements=_disagreements(runs, evidence.classes),
         simplex_angle=simplex_angle(len(evidence.classes), data.dimension),
-        extras=[_extra(info, runs) for info in evidence.extras],
+        extras=[_extra(info, runs, data.sizes.test) for info in evidence.extras],
+        pairs=all_pairs(evidence, metric, runs),
         arms={arm.name: summarise(arm, runs[arm.name], names, evidence) for arm in evidence.arms},
     )
     return from_json(as_json(results))  # as it will be read back: no NumPy types, and no NaN
@@ -90,6 +99,7 @@ def _describe(name: str) -> MetricInfo:
 
 def _data(evidence: Evidence, tested: Sequence[Run]) -> Data:
     first = tested[0] if tested else Run(0)
+    examples = TestSet.of(on_same_examples(tested)) if tested else None
     counts = None if evidence.train_counts is None else np.asarray(evidence.train_counts).tolist()
     dimensions = [run.counts["dimension"] for run in tested if "dimension" in run.counts]
     return Data(
@@ -97,10 +107,10 @@ def _data(evidence: Evidence, tested: Sequence[Run]) -> Data:
         sizes=Sizes(
             train=None if counts is None else sum(counts),
             val=first.counts.get("val"),
-            test=None if first.labels is None else len(first.labels),
+            test=len(examples.labels) if examples else None,
         ),
         train_counts=counts,
-        test_groups=None if first.groups is None else first.groups.max() + 1,
+        test_groups=examples.group_count if examples else None,
         dimension=min(dimensions, default=None),
     )
 
@@ -125,13 +135,13 @@ def _disagreements(runs: Runs, classes: Sequence[str]) -> dict[str, Disagreement
     return {arm: each for arm, each in found.items() if each is not None}
 
 
-def _extra(info: ExtraInfo, runs: Runs) -> Extra:
+def _extra(info: ExtraInfo, runs: Runs, test_size: int | None) -> Extra:
     by_arm = {arm: [run.extras.get(info.name, {}) for run in each] for arm, each in runs.items()}
     names = measured_names(estimates for each in by_arm.values() for estimates in each)
     sizes = (run.extra_sizes.get(info.name) for run in remarks.finished(runs))
     return Extra(
         **vars(info),
-        size=next((size for size in sizes if size is not None), None),
+        size=test_size if info.kind == "corrupted" else next(filter(None, sizes), None),
         arms={arm: stats(names, each) for arm, each in by_arm.items()},
         comparisons=_exploratory(names, by_arm),
     )

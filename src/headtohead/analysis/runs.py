@@ -1,7 +1,7 @@
 """Measure one trained model, keeping nothing larger than one number an example."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -25,14 +25,18 @@ from headtohead.errors import InputError
 
 RISK_POINTS = 100
 PLANE_POINTS = 1500
+Fold = tuple[np.ndarray, np.ndarray | None]  # its examples' numbers, and their groups'
 
 
 @dataclass
 class Run:
     seed: int
+    repeat: int | None = None
     labels: np.ndarray | None = None  # None: it diverged, or its test logits are not finite
     ids: np.ndarray | None = None
     groups: np.ndarray | None = None
+    rows: np.ndarray | None = None  # in a fold, each example's number among those of all folds
+    fold_groups: np.ndarray | None = None  # and its group's
     predicted: np.ndarray | None = None
     norms: np.ndarray | None = None
     estimates: Estimates = field(default_factory=dict)
@@ -50,6 +54,10 @@ class Run:
         return self.labels is None
 
     @property
+    def fold(self) -> Fold | None:
+        return None if self.rows is None else (self.rows, self.fold_groups)
+
+    @property
     def temperature(self) -> float | None:
         return self.estimates.get("temperature", UNDEFINED).value
 
@@ -60,6 +68,7 @@ class Measurer:
     def __init__(self, evidence: Evidence, metric: Metric) -> None:
         self.evidence, self.metric = evidence, metric
         self.notes: dict[str, None] = {}  # an ordered set
+        self._group_numbers: dict[str, int] = {}  # the same in every fold
         self._embeddings: dict[tuple[str, float, int], Estimates] = {}
 
     def deciding(self, arm: ArmRecord, record: SeedRecord) -> Run:
@@ -73,7 +82,7 @@ class Measurer:
             run.estimates = on_logits([self.metric.name], raw, scaled)
         elif test.features is not None:
             run.estimates = retrieve(test.features, test.labels, arm.eps, DECIDING_PAIRS)
-        run.estimates = in_groups(run.estimates, run.groups)
+        run.estimates = _located(in_groups(run.estimates, run.groups), run.repeat, run.fold)
         return run
 
     def everything(self, arm: ArmRecord, record: SeedRecord) -> Run:
@@ -88,7 +97,7 @@ class Measurer:
             return run
         raw = Answers(test.logits, test.labels)
         scaled = self._scale(run, raw, record.val)
-        self._task(run, raw, scaled)
+        self._task(run, raw, scaled, self._train_counts(record))
         self._norms(run, arm, record, test, raw)
         top_cosine = self._angles(run, arm, record, test)
         self._collapse(run, record, test, raw)
@@ -97,10 +106,11 @@ class Measurer:
         run.estimates = in_groups(run.estimates, run.groups) | quality
         known = extras.familiarity(raw, run.temperature, run.norms, top_cosine, arm.eps)
         self._extras(run, arm, record, known)
+        run.estimates = _located(run.estimates, run.repeat, run.fold)
         return run
 
     def _start(self, record: SeedRecord) -> Run:
-        run, test = Run(record.seed), record.test
+        run, test = Run(record.seed, record.repeat), record.test
         if test is None or not all_finite(test.logits):
             return run
         if test.logits.shape[1] != len(self.evidence.classes):
@@ -109,12 +119,24 @@ class Measurer:
                 f"{len(self.evidence.classes)}. Report runs on different classes apart."
             )
         run.labels, run.ids, run.groups = test.labels, test.ids, group_codes(test.groups)
+        if self.evidence.scope == "splits":
+            run.rows, run.fold_groups = test.rows, self._numbered(test.groups)
         if record.val is not None:
             run.counts["val"] = len(record.val.labels)
         for matrix in (test.features, record.weights):
             if matrix is not None:
                 run.counts["dimension"] = matrix.shape[1]
         return run
+
+    def _numbered(self, groups: np.ndarray | None) -> np.ndarray | None:
+        if groups is None:
+            return None
+        numbers = self._group_numbers
+        return np.array([numbers.setdefault(name, len(numbers)) for name in groups.tolist()])
+
+    def _train_counts(self, record: SeedRecord) -> np.ndarray | None:
+        counts = self.evidence.train_counts if record.train_counts is None else record.train_counts
+        return None if counts is None else np.asarray(counts)
 
     def _scale(self, run: Run, raw: Answers, val: Outputs | None) -> Answers | None:
         temperature: float | np.ndarray | None
@@ -132,14 +154,16 @@ class Measurer:
         run.estimates["temperature"] = Estimate(float(np.median(temperature)))
         return Answers(raw.logits, raw.labels, temperature)
 
-    def _task(self, run: Run, raw: Answers, scaled: Answers | None) -> None:
+    def _task(
+        self, run: Run, raw: Answers, scaled: Answers | None, train_counts: np.ndarray | None
+    ) -> None:
         run.predicted = raw.predicted
         run.estimates |= on_logits(list(METRICS), raw, scaled)
         if raw.class_count <= task.TOP and self.metric.name != "top5_accuracy":
             run.estimates["top5_accuracy"] = UNDEFINED  # always 1, so it says nothing
-        if self.evidence.train_counts is not None:
-            run.estimates |= task.shot_accuracies(raw, np.asarray(self.evidence.train_counts))
-        run.arrays |= task.per_class(raw)
+        if train_counts is not None:
+            run.estimates |= task.shot_accuracies(raw, train_counts)
+        run.arrays |= task.per_class(raw.labels, raw.predicted, raw.class_count)
         run.arrays["raw"] = calibration.reliability(raw)
         if scaled is not None:
             run.arrays["scaled"] = calibration.reliability(scaled)
@@ -152,8 +176,7 @@ class Measurer:
     ) -> None:
         if record.weights is not None:
             run.arrays["weight_norm"] = lengths = norms_of(record.weights)
-            if self.evidence.train_counts is not None:
-                counts = np.asarray(self.evidence.train_counts)
+            if (counts := self._train_counts(record)) is not None:
                 run.estimates["weight_norm_correlation"] = Estimate(
                     norms.rank_correlation(counts, lengths)
                 )
@@ -241,12 +264,32 @@ class Measurer:
                 found = extras.unseen(
                     outputs, known, run.groups, run.temperature, record.weights, arm.eps
                 )
-                found |= self._quality(info.name, outputs, arm.eps, PAIRS)[0]
+                found = _located(found, run.repeat, _beside_unseen(run, outputs))
+                quality = self._quality(info.name, outputs, arm.eps, PAIRS)[0]
+                found |= _located(quality, run.repeat)
             elif info.kind == "episodes":
-                found = extras.episodes(outputs, arm.eps)
+                found = _located(extras.episodes(outputs, arm.eps), run.repeat)
             else:
-                found = extras.shifted(outputs, run.temperature)
+                fold = run.fold if info.kind == "corrupted" else None
+                found = _located(extras.shifted(outputs, run.temperature), run.repeat, fold)
             run.extras[info.name] = found
+
+
+def _located(estimates: Estimates, repeat: int | None, fold: Fold | None = None) -> Estimates:
+    place = {} if fold is None else {"rows": fold[0], "groups": fold[1]}
+    return {name: replace(each, repeat=repeat, **place) for name, each in estimates.items()}  # type: ignore[arg-type]
+
+
+def _beside_unseen(run: Run, unseen: Outputs) -> Fold | None:
+    """The fold's examples, then the unseen ones, which all folds share and number below zero."""
+    if run.rows is None:
+        return None
+    rows, codes = -1 - np.arange(len(unseen.labels)), group_codes(unseen.groups)
+    groups = None
+    if codes is not None or run.fold_groups is not None:  # an example with no group is its own
+        known = run.rows if run.fold_groups is None else run.fold_groups
+        groups = np.concatenate([known, rows if codes is None else -1 - codes])
+    return np.concatenate([run.rows, rows]), groups
 
 
 def _linear_bias(arm: ArmRecord, record: SeedRecord, test: Outputs) -> np.ndarray | None:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 from statistics import median_low
 from typing import Any
@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 
 from headtohead.analysis.calibration import BINS
-from headtohead.analysis.estimate import UNDEFINED, Estimates
+from headtohead.analysis.estimate import UNDEFINED, Estimate, Estimates
 from headtohead.analysis.geometry import ANGLE_EDGES
-from headtohead.analysis.metrics import METRICS
+from headtohead.analysis.interval import level_of
+from headtohead.analysis.metrics import DECIDING, METRICS
 from headtohead.analysis.norms import QUINTILES, VALIDITY
 from headtohead.analysis.records import ArmRecord, Evidence
 from headtohead.analysis.runs import Run
+from headtohead.analysis.task import per_class
 from headtohead.spec.parse import parse
 from headtohead.store.results import (
     AngleHistogram,
@@ -53,7 +55,27 @@ def measured_names(found: Iterable[Estimates]) -> list[str]:
 
 
 def stats(names: Sequence[str], by_seed: Sequence[Estimates]) -> dict[str, Stat]:
-    return {name: stat([each.get(name, UNDEFINED).value for each in by_seed]) for name in names}
+    return {name: stat([each.value for each in column(by_seed, name)]) for name in names}
+
+
+def column(by_seed: Sequence[Estimates], name: str) -> list[Estimate]:
+    return [estimates.get(name, UNDEFINED) for estimates in by_seed]
+
+
+def by_repeat(runs: Sequence[Run], values: Sequence[float | None]) -> list[float | None]:
+    """The mean in each repeat of a value for each run."""
+    found: dict[int | None, list[float | None]] = {}
+    for run, value in zip(runs, values, strict=False):
+        found.setdefault(run.repeat, []).append(value)
+    return [stat(each).mean for each in found.values()]
+
+
+def _own_interval(runs: Sequence[Run], name: str) -> list[float] | None:
+    interval = level_of(column([run.estimates for run in runs], name)).interval
+    if interval is None:
+        return None
+    low = interval[0] if name.startswith("debiased") else max(interval[0], 0.0)
+    return [low, min(interval[1], 1.0) if METRICS[name].unit == "rate" else interval[1]]
 
 
 def summarise(arm: ArmRecord, runs: Sequence[Run], names: Sequence[str], evidence: Evidence) -> Arm:
@@ -68,11 +90,15 @@ def summarise(arm: ArmRecord, runs: Sequence[Run], names: Sequence[str], evidenc
     )
     if any(run.norms is not None for run in runs):
         summary.validity = {kind: [run.counts.get(kind) for run in runs] for kind in VALIDITY}
+    scores = by_repeat(runs, summary.metrics.get(evidence.metric, Stat()).per_seed)
+    summary.repeats = [replace(r, score=s) for r, s in zip_longest(summary.repeats, scores) if r]
     if alike := on_same_examples(runs):
+        for name in set(DECIDING).intersection(names):
+            summary.metrics[name].interval = _own_interval(alike, name)
         summary.per_class = _per_class(alike, evidence)
         summary.confused = _confused(alike, evidence.classes)
         summary.reliability = _reliability(alike)
-        summary.risk_coverage = RiskCoverage(_means(alike, "coverage"), _means(alike, "risk"))
+        summary.risk_coverage = _risk_coverage(alike)
         summary.norms = _norms(runs)
         summary.angles = _angles(alike)
         summary.plane = _plane(alike[0])
@@ -80,9 +106,46 @@ def summarise(arm: ArmRecord, runs: Sequence[Run], names: Sequence[str], evidenc
 
 
 def on_same_examples(runs: Sequence[Run]) -> list[Run]:
-    """The finished runs that share the first one's test labels."""
+    """The finished runs that share the test labels of their repeat's first one."""
+    first: dict[int | None, np.ndarray] = {}
     tested = [(run, run.labels) for run in runs if run.labels is not None]
-    return [run for run, labels in tested if np.array_equal(labels, tested[0][1])]
+    return [r for r, labels in tested if np.array_equal(labels, first.setdefault(r.repeat, labels))]
+
+
+@dataclass(frozen=True)
+class TestSet:
+    """Every example that some runs tested, once."""
+
+    labels: np.ndarray
+    names: np.ndarray
+    group_count: int | None
+    places: list[np.ndarray]  # of each run's examples
+
+    @classmethod
+    def of(cls, runs: Sequence[Run]) -> "TestSet":
+        labels = [np.asarray(run.labels) for run in runs]
+        rows = [
+            np.arange(len(x)) if r.rows is None else r.rows
+            for r, x in zip(runs, labels, strict=True)
+        ]
+        _, first, places = np.unique(np.concatenate(rows), return_index=True, return_inverse=True)
+        ids = [own if run.ids is None else run.ids for run, own in zip(runs, rows, strict=True)]
+        groups = [run.groups if run.rows is None else run.fold_groups for run in runs]
+        known = [each for each in groups if each is not None]
+        return cls(
+            np.concatenate(labels)[first],
+            np.concatenate(ids)[first],
+            len(np.unique(np.concatenate(known))) if known else None,
+            np.split(places, np.cumsum([len(each) for each in rows])[:-1]),
+        )
+
+    @property
+    def times_tested(self) -> float:
+        return sum(map(len, self.places)) / len(self.labels)
+
+    def totals(self, values: Sequence[np.ndarray]) -> np.ndarray:
+        """Each example's sum of a value for each run."""
+        return np.bincount(np.concatenate(self.places), np.concatenate(values), len(self.labels))
 
 
 def right_answers(run: Run) -> np.ndarray:
@@ -105,10 +168,26 @@ def _defined_mean(stacked: np.ndarray) -> np.ndarray:
 
 
 def _per_class(runs: Sequence[Run], evidence: Evidence) -> list[ClassRow]:
-    support = np.bincount(np.asarray(runs[0].labels), minlength=len(evidence.classes)).tolist()
+    support = np.bincount(TestSet.of(runs).labels, minlength=len(evidence.classes)).tolist()
     counts = [] if evidence.train_counts is None else np.asarray(evidence.train_counts).tolist()
-    means = (_means(runs, k) for k in ("recall", "precision", "f1", "weight_norm", "feature_norm"))
-    return [ClassRow(*row) for row in zip_longest(evidence.classes, support, counts, *means)]
+    means = {
+        k: _means(runs, k) for k in ("recall", "precision", "f1", "weight_norm", "feature_norm")
+    }
+    if runs[0].rows is not None:  # a fold holds too few of a class for a rate of its own
+        labels, predicted = (
+            [np.asarray(getattr(r, k)) for r in runs] for k in ("labels", "predicted")
+        )
+        pooled = per_class(np.concatenate(labels), np.concatenate(predicted), len(evidence.classes))
+        means |= {name: values.tolist() for name, values in pooled.items()}
+    columns = zip_longest(evidence.classes, support, counts, *means.values())
+    return [ClassRow(*row) for row in columns]
+
+
+def _risk_coverage(runs: Sequence[Run]) -> RiskCoverage:
+    """At the first run's points, since folds differ a little in size."""
+    points = runs[0].arrays["coverage"]
+    risks = [np.interp(points, run.arrays["coverage"], run.arrays["risk"]) for run in runs]
+    return RiskCoverage(points.tolist(), np.mean(risks, axis=0).tolist())
 
 
 def _confused(runs: Sequence[Run], classes: Sequence[str]) -> list[Confusion]:
@@ -117,14 +196,15 @@ def _confused(runs: Sequence[Run], classes: Sequence[str]) -> list[Confusion]:
         pairs = np.stack([np.asarray(run.labels), np.asarray(run.predicted)], axis=1)
         mistakes.update(map(tuple, pairs[~right_answers(run)].tolist()))
     worst = sorted(mistakes.items(), key=lambda item: (-item[1], item[0]))[:CONFUSED_PAIRS]
-    return [Confusion(classes[true], classes[given], n / len(runs)) for (true, given), n in worst]
+    times = TestSet.of(runs).times_tested
+    return [Confusion(classes[true], classes[given], n / times) for (true, given), n in worst]
 
 
 def _reliability(runs: Sequence[Run]) -> dict[str, Reliability]:
-    diagrams = {}
+    diagrams, share = {}, TestSet.of(runs).times_tested / len(runs)
     for form in ("raw", "scaled"):
         if sums := _means(runs, form):
-            count, confidence, right = np.array(sums)
+            count, confidence, right = np.array(sums) / share
             with np.errstate(invalid="ignore"):
                 columns = (np.linspace(0, 1, BINS + 1), count, confidence / count, right / count)
             diagrams[form] = Reliability(*(column.tolist() for column in columns))
@@ -202,15 +282,16 @@ def disagreements(
     pairs = [pair for pair in zip(runs, baseline, strict=False) if len(on_same_examples(pair)) == 2]
     if not pairs or len(on_same_examples([run for run, _ in pairs])) < len(pairs):
         return None
-    arm, base = (np.stack([right_answers(pair[side]) for pair in pairs]) for side in (0, 1))
-    gap = np.abs(arm.sum(axis=0) - base.sum(axis=0))
+    tested = TestSet.of([run for _, run in pairs])
+    arm, base = ([right_answers(pair[side]) for pair in pairs] for side in (0, 1))
+    times = tested.totals([np.ones(len(each)) for each in arm])
+    arm_right, base_right = tested.totals(arm) / times, tested.totals(base) / times
+    gap = np.abs(arm_right - base_right).round(12)
     widest = [row for row in np.argsort(-gap, kind="stable")[:DISAGREEMENTS] if gap[row]]
-    ids, labels = pairs[0][1].ids, np.asarray(pairs[0][1].labels)
-    names = np.arange(len(labels)) if ids is None else ids
     examples = [
-        Disputed(str(names[row]), classes[labels[row]], arm[:, row].mean(), base[:, row].mean())
-        for row in widest
+        Disputed(str(tested.names[at]), classes[tested.labels[at]], arm_right[at], base_right[at])
+        for at in widest
     ]
-    return Disagreement(
-        (arm & ~base).sum() / len(pairs), (base & ~arm).sum() / len(pairs), examples
-    )
+    lead = np.concatenate(arm).astype(int) - np.concatenate(base)
+    only_arm, only_baseline = ((lead == sign).sum() / tested.times_tested for sign in (1, -1))
+    return Disagreement(only_arm, only_baseline, examples)

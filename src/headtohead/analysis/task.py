@@ -88,14 +88,17 @@ def shot_accuracies(answers: Answers, train_counts: np.ndarray) -> Estimates:
     return {name: balanced_accuracy(answers, among) for name, among in groups.items()}
 
 
-def per_class(answers: Answers) -> dict[str, np.ndarray]:
+def per_class(labels: np.ndarray, predicted: np.ndarray, classes: int) -> dict[str, np.ndarray]:
     """Recall, precision and F1 by class, with NaN where one is undefined."""
-    hits, predictions = _hits(answers), _predictions(answers)
+    hits, support, predictions = (
+        np.bincount(each, minlength=classes)
+        for each in (labels[labels == predicted], labels, predicted)
+    )
     with np.errstate(invalid="ignore"):
         return {
-            "recall": hits / answers.support,
+            "recall": hits / support,
             "precision": hits / predictions,
-            "f1": 2 * hits / (answers.support + predictions),
+            "f1": 2 * hits / (support + predictions),
         }
 
 

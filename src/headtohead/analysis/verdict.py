@@ -1,16 +1,18 @@
-"""From intervals to a verdict, a recommendation and the sentences that state them."""
+"""From intervals to a verdict and a recommendation."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from itertools import permutations
 
-from headtohead.analysis.estimate import UNDEFINED, Estimate, Estimates
+from headtohead.analysis import sentences
 from headtohead.analysis.interval import LEVEL, Difference, difference
 from headtohead.analysis.metrics import METRICS, Metric
-from headtohead.analysis.phrases import amount, with_interval
+from headtohead.analysis.phrases import amount
 from headtohead.analysis.records import Evidence
 from headtohead.analysis.runs import Run
-from headtohead.analysis.summaries import on_same_examples
+from headtohead.analysis.settling import needed, noise_shares
+from headtohead.analysis.summaries import by_repeat, column, on_same_examples
 from headtohead.errors import InputError
 from headtohead.prose import counted, listed
 from headtohead.store.results import Comparison, Contrast, Decision, Recommendation, Verdict
@@ -38,10 +40,6 @@ def verdict_of(interval: tuple[float, float], tolerance: float, higher_is_better
     return "inconclusive"
 
 
-def column(by_seed: Sequence[Estimates], name: str) -> list[Estimate]:
-    return [estimates.get(name, UNDEFINED) for estimates in by_seed]
-
-
 def contrast(arm: str, baseline: str, metric: str, found: Difference) -> Contrast:
     interval = found.interval and list(found.interval)
     if interval and METRICS[metric].unit == "rate":  # two erratic seeds can pass ±1
@@ -55,26 +53,32 @@ def same_test_set(runs: Sequence[Run]) -> bool:
 
 def decide(evidence: Evidence, metric: Metric, runs: Runs) -> Decision:
     baseline, *others = runs
-    tolerance, unmatched = tolerance_of(metric, evidence.tolerance), list(evidence.unmatched)
-    if not unmatched:
-        unmatched = _unmatched(runs)
-    comparisons = [
-        _compare(arm, baseline, runs, metric, tolerance, bool(unmatched)) for arm in others
-    ]
+    tolerance = tolerance_of(metric, evidence.tolerance)
+    compare = partial(_compare, evidence, metric, runs)
+    comparisons = [compare(arm, baseline) for arm in others]
     return Decision(
         metric=metric.name,
         tolerance=tolerance,
         level=LEVEL,
         baseline=baseline,
         comparisons=comparisons,
-        verdict=_overall(comparisons, baseline, metric, tolerance),
-        recommendation=_recommend(comparisons, evidence, metric),
-        interval_note=_interval_note(comparisons),
-        unmatched=unmatched,
+        verdict=sentences.overall(comparisons, baseline, metric, tolerance),
+        recommendation=_recommend(comparisons, evidence, metric, compare),
+        interval_note=sentences.interval_note(comparisons, evidence),
+        unmatched=_unmatched(evidence, runs),
+        scope=evidence.scope,
+        advice=list(sentences.advice(comparisons, evidence)),
     )
 
 
-def _unmatched(runs: Runs) -> list[str]:
+def all_pairs(evidence: Evidence, metric: Metric, runs: Runs) -> list[Comparison]:
+    """The comparisons that each arm would have given as the baseline."""
+    return [_compare(evidence, metric, runs, arm, base) for base, arm in permutations(runs, 2)]
+
+
+def _unmatched(evidence: Evidence, runs: Runs) -> list[str]:
+    if evidence.unmatched:
+        return list(evidence.unmatched)
     found = []
     if not same_test_set([run for each in runs.values() for run in each]):
         found.append("The runs were not tested on the same examples.")
@@ -84,34 +88,44 @@ def _unmatched(runs: Runs) -> list[str]:
     return found
 
 
-def _compare(
-    arm: str, baseline: str, runs: Runs, metric: Metric, tolerance: float, withheld: bool
-) -> Comparison:
+def _compare(evidence: Evidence, metric: Metric, runs: Runs, arm: str, baseline: str) -> Comparison:
+    tolerance, family = tolerance_of(metric, evidence.tolerance), len(runs) - 1
     sides = [column([run.estimates for run in runs[name]], metric.name) for name in (arm, baseline)]
-    found = difference(sides[0], sides[1], comparisons=len(runs) - 1)
+    found = difference(sides[0], sides[1], family)
     if not same_test_set([*runs[arm], *runs[baseline]]):
         found = Difference(found.mean, found.per_seed)
-    verdict: Verdict | None = "inconclusive"
-    reason = _obstacle(found, {name: runs[name] for name in (arm, baseline)}, metric)
-    if withheld:
-        verdict, reason = None, "the arms were not treated alike"
-    elif reason is None and found.interval is not None:
-        verdict = verdict_of(found.interval, tolerance, bool(metric.higher_is_better))
-        if verdict == "inconclusive":
-            reason = f"the interval includes zero and reaches beyond ±{amount(tolerance, metric)}"
+    pair = {name: runs[name] for name in (arm, baseline)}
     entry = Comparison(
         **vars(contrast(arm, baseline, metric.name, found)),
-        verdict=verdict,
-        excludes_zero=found.interval is not None
-        and not found.interval[0] <= 0 <= found.interval[1],
-        reason=reason,
+        verdict="inconclusive",
+        excludes_zero=bool(found.interval and not found.interval[0] <= 0 <= found.interval[1]),
+        reason=_obstacle(found, pair, metric, evidence.deterministic),
         narrowed_by=found.narrowed_by,
         sentence="",
+        scope=evidence.scope,
+        per_repeat=by_repeat(runs[arm], found.per_seed),
+        noise=noise_shares(found.variance, evidence.scope != "one_split")
+        if found.variance
+        else None,
     )
-    return replace(entry, sentence=_sentence(entry, metric, tolerance))
+    if _unmatched(evidence, runs):
+        entry.verdict, entry.reason = None, "the arms were not treated alike"
+    elif entry.reason is None and found.interval and found.variance:
+        entry.verdict = verdict_of(found.interval, tolerance, bool(metric.higher_is_better))
+        if entry.verdict == "inconclusive":
+            within = amount(tolerance, metric)
+            entry.reason = f"the interval includes zero and reaches beyond ±{within}"
+            entry.needed = needed(found.mean or 0.0, found.variance, tolerance, family)
+            if evidence.deterministic:
+                entry.needed.runs = None
+        elif objection := evidence.objection(entry):
+            entry.verdict, entry.check = "inconclusive", objection.kind
+            entry.reason = str(objection).removesuffix(".")
+    entry.sentence = sentences.sentence(entry, metric, tolerance)
+    return entry
 
 
-def _obstacle(found: Difference, runs: Runs, metric: Metric) -> str | None:
+def _obstacle(found: Difference, runs: Runs, metric: Metric, deterministic: bool) -> str | None:
     """Why this difference is inconclusive, whatever its interval."""
     diverged = {arm: sum(run.diverged for run in each) for arm, each in runs.items()}
     if any(diverged.values()):
@@ -121,93 +135,34 @@ def _obstacle(found: Difference, runs: Runs, metric: Metric) -> str | None:
         return f"{metric.noun} is undefined for some runs"
     if found.interval is None:
         return "the test set has too few independent examples for an interval"
-    if len(found.per_seed) == 1:
+    if len(found.per_seed) == 1 and not deterministic:
         return "one seed cannot show how much retraining would move the result"
     return None
 
 
-def _sentence(entry: Comparison, metric: Metric, tolerance: float) -> str:
-    arm, baseline, verdict, on = entry.arm, entry.baseline, entry.verdict, metric.noun
-    figure = ""
-    if entry.difference is not None:
-        figure = f" ({with_interval(entry.difference, entry.interval, metric)})"
-    if verdict in ("better", "worse"):
-        return f"{arm} is {verdict} than {baseline} on {on}{figure}."
-    if verdict == "equivalent":
-        small = ": the difference is real, but too small to matter" if entry.excludes_zero else ""
-        within = amount(tolerance, metric)
-        return f"{arm} is equivalent to {baseline} on {on}, to within {within}{figure}{small}."
-    outcome = "has no verdict" if verdict is None else "is inconclusive"
-    return f"{arm} against {baseline} {outcome} on {on}{figure}: {entry.reason}."
-
-
-def _overall(
-    comparisons: Sequence[Comparison], baseline: str, metric: Metric, tolerance: float
-) -> str:
-    if not comparisons:
-        return f"{baseline} was measured alone, so there is no verdict."
-    if len(comparisons) == 1:
-        return comparisons[0].sentence
-    if comparisons[0].verdict is None:
-        return "There is no verdict, because the arms were not treated alike."
-    endings = {
-        "better": f"better than {baseline}",
-        "worse": f"worse than {baseline}",
-        "equivalent": f"equivalent to {baseline} to within {amount(tolerance, metric)}",
-        "inconclusive": f"inconclusive against {baseline}",
-    }
-    parts = []
-    for verdict, ending in endings.items():
-        if arms := [entry.arm for entry in comparisons if entry.verdict == verdict]:
-            parts.append(f"{listed(arms)} {'is' if len(arms) == 1 else 'are'} {ending}")
-    return f"On {metric.noun}, {'; '.join(parts)}."
-
-
 def _recommend(
-    comparisons: Sequence[Comparison], evidence: Evidence, metric: Metric
+    comparisons: Sequence[Comparison],
+    evidence: Evidence,
+    metric: Metric,
+    compare: Callable[[str, str], Comparison],
 ) -> Recommendation:
-    baseline = evidence.arms[0].name
+    baseline, where = evidence.arms[0].name, sentences.where(evidence.scope)
     better = [entry.arm for entry in comparisons if entry.verdict == "better"]
     if not comparisons:
         return Recommendation(baseline, f"Add a second arm to compare {baseline} with.")
     if comparisons[0].verdict is None:
         return Recommendation(baseline, f"Keep {baseline} until a matched comparison is run.")
     if not better:
-        return Recommendation(baseline, f"Keep {baseline}: no arm was shown to be better.")
+        return Recommendation(baseline, f"Keep {baseline}: no arm was shown to be better{where}.")
     if len(better) == 1:
-        return Recommendation(better[0], f"Use {better[0]}: it is better than {baseline}.")
-    scores = {
-        arm.name: arm.validation_score * (1 if metric.higher_is_better else -1)
-        for arm in evidence.arms
-        if arm.name in better and arm.validation_score is not None
-    }
-    if len(scores) < len(better):
-        chosen, why = better[0], "it is listed first, and no validation score can rank them"
+        return Recommendation(better[0], f"Use {better[0]}: it is better than {baseline}{where}.")
+    if evidence.ranks_by_validation:
+        sign = 1 if metric.higher_is_better else -1
+        scores = {arm.name: sign * (arm.validation_score or 0.0) for arm in evidence.arms}
+        chosen, why = max(better, key=scores.__getitem__), "scores best on validation"
     else:
-        chosen, why = max(scores, key=scores.__getitem__), "it scores best on validation"
-    return Recommendation(chosen, f"Use {chosen}: {why}. {listed(better)} all beat {baseline}.")
-
-
-def _interval_note(comparisons: Sequence[Comparison]) -> str | None:
-    given = [entry for entry in comparisons if entry.interval is not None]
-    if not given:
-        return None
-    if all(sum(value is not None for value in entry.per_seed) == 1 for entry in given):
-        return (
-            "With one seed an interval holds for those two trained models only, and counts only "
-            "the noise of the test sample. Add seeds to get a verdict."
-        )
-    note = (
-        "An interval counts the noise of both seeds and test examples, and holds for this training "
-        "split and these chosen settings."
-    )
-    if len(comparisons) > 1:
-        note += f" The {len(comparisons)} intervals are widened to hold together."
-    advice = {
-        frozenset({"seeds"}): " More seeds would narrow it most.",
-        frozenset(
-            {"examples"}
-        ): " More test data would narrow it most; more seeds would do little.",
-        frozenset({"seeds", "examples"}): " Some arms need more seeds, and others more test data.",
-    }
-    return note + advice.get(frozenset(filter(None, (entry.narrowed_by for entry in given))), "")
+        beaten = {b for a, b in permutations(better, 2) if compare(a, b).verdict == "better"}
+        chosen = next(arm for arm in better if arm not in beaten)
+        why = "is the first listed that none of them beats"
+    all_beat = f"{listed(better)} are better than {baseline}{where}"
+    return Recommendation(chosen, f"Use {chosen}. {all_beat}, and {chosen} {why}.")

@@ -28,6 +28,7 @@ def audit(
     out: str | os.PathLike[str] | None = None,
     metric: str = "accuracy",
     tolerance: float | None = None,
+    deterministic: bool = False,
     **arrays: Any,
 ) -> Result:
     """Measure saved outputs and, given two arms or more, compare them with the first.
@@ -43,6 +44,8 @@ def audit(
         out: The folder for the report. Without it nothing is written.
         metric: The metric that decides.
         tolerance: The difference too small to matter; by default the metric's own.
+        deterministic: Declares that training again would give the same models, as for a convex
+            fit. One model an arm can then get a verdict.
         **arrays: Further arrays for every model that lacks its own; docs/audit.md lists them.
 
     Raises:
@@ -52,9 +55,10 @@ def audit(
     tolerance = tolerance_of(deciding, tolerance)
     arms = name_arms(models, arrays if labels is None else {**arrays, "labels": labels})
     folder = None if out is None else _checked_folder(out)
-    evidence, notes = gather(arms, deciding, tolerance)
+    evidence, notes = gather(arms, deciding, tolerance, deterministic)
     results = analyse(evidence, "audit", f"Audit of {', '.join(arms)}")
-    results.data.notes, results.command = notes, _command(arms, deciding, tolerance)
+    results.data.notes = notes
+    results.command = _command(arms, deciding, tolerance, deterministic)
     if folder is not None:
         inputs = [each.path for sources in arms.values() for each in sources if each.path]
         write_report(results, folder, inputs=inputs)
@@ -71,7 +75,7 @@ def _checked_folder(out: str | os.PathLike[str]) -> Path:
 
 
 def _command(
-    arms: Mapping[str, Sequence[ModelSource]], metric: Metric, tolerance: float
+    arms: Mapping[str, Sequence[ModelSource]], metric: Metric, tolerance: float, deterministic: bool
 ) -> str | None:
     """The command line that repeats the audit, where it read nothing but files."""
     words = ["headtohead", "audit"]
@@ -83,4 +87,6 @@ def _command(
         words += ["--metric", metric.name]
     if tolerance != metric.tolerance:
         words += ["--tolerance", str(tolerance)]
+    if deterministic:
+        words.append("--deterministic")
     return shlex.join(words)

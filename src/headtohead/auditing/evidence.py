@@ -35,7 +35,7 @@ class _Outline:
 
 
 def gather(
-    arms: Mapping[str, Sequence[ModelSource]], metric: Metric, tolerance: float
+    arms: Mapping[str, Sequence[ModelSource]], metric: Metric, tolerance: float, deterministic: bool
 ) -> tuple[Evidence, list[str]]:
     """The evidence, and notes on how it was read."""
     outlines = {arm: [_outline(each, metric) for each in sources] for arm, sources in arms.items()}
@@ -57,6 +57,7 @@ def gather(
         score = float(np.mean(scores)) if len(scores) == len(sources) else None
         records.append(ArmRecord(arm, LazyRecords(loaders), score))
     train_counts, unmatched = shared_train_counts(models)
+    warnings = [warning for model in models for warning in model.warnings]
     evidence = Evidence(
         records,
         classes,
@@ -65,7 +66,8 @@ def gather(
         train_counts,
         [ExtraInfo(name, name) for name in EXTRA_SETS if name in joined],
         unmatched,
-        [*(w for model in models for w in model.warnings), *_repeats(outlines)],
+        warnings if deterministic else [*warnings, *_repeats(outlines)],
+        deterministic=deterministic,
     )
     notes = [*(text for model in models for text in model.notes), *_notes(models, everywhere)]
     return evidence, list(dict.fromkeys(notes))
@@ -104,7 +106,7 @@ def _repeats(outlines: Mapping[str, Sequence[_Outline]]) -> Iterator[Caution]:
                 "sample_size",
                 f"Some seeds of {arm} have identical logits. Unless its training is deterministic, "
                 "one model was given twice, and the interval is too narrow.",
-                "Give each model once.",
+                "Give each model once; if training is deterministic, add --deterministic.",
             )
 
 

@@ -19,7 +19,8 @@ _HELP = {
         f"""main keys (docs/config.md has them all):
 {_COMMON_KEYS}\
   arms=A,B,C     the first is the baseline (default: linear,cosine_fixed,cosine_learned)
-  trials=N  seeds=N  tolerance=X  experiment=NAME
+  repeats=N      splits, searches and seeds (default: 5 for cheap encoders); seeds=N for one split
+  trials=N  tuning=halving  baseline=NAME  tolerance=X  experiment=NAME
 
 examples:
   headtohead compare
@@ -28,7 +29,7 @@ examples:
   headtohead compare experiment=ablation
   headtohead compare -m encoder.dim=2,8,32
 
-Repeat a command to resume it, or to add seeds, trials or arms.""",
+Repeat a command to resume it, or to add repeats, seeds, trials or arms.""",
     ),
     "train": (
         "train one run, or with -m a sweep",
@@ -114,11 +115,13 @@ def _add_arguments(each: dict[str, Any]) -> None:
     add = each["report"].add_argument
     add("folders", nargs="+", type=_path, metavar="DIR")
     add("--out", type=_path, metavar="DIR", help="default: the study's own folder")
+    add("--baseline", metavar="NAME", help="set the other arms against this one, as exploratory")
     add = each["audit"].add_argument
     add("files", nargs="*", type=_path, metavar="FILE", help="each is an arm, named by its stem")
     add("--arm", nargs="+", action="append", default=[], metavar=("NAME", "FILE"))
     add("--metric", default="accuracy", help="the metric that decides (default: accuracy)")
     add("--tolerance", type=float, help="the difference too small to matter")
+    add("--deterministic", action="store_true", help="training again would give the same models")
     add("--out", type=_path, metavar="DIR", help="default: a folder under outputs/")
     each["status"].add_argument("folder", type=_path, metavar="DIR")
     add = each["export"].add_argument

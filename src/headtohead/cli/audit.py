@@ -19,7 +19,8 @@ def audit_files(arguments: Namespace) -> int:
     resolved = [[name, [str(path.resolve()) for path in paths]] for name, paths in arms.items()]
     identity = digest([resolved, arguments.metric, arguments.tolerance])
     out = arguments.out or DEFAULT_PARENT / f"audit-{identity[:8]}"
-    result = audit(arms, out=out, metric=arguments.metric, tolerance=arguments.tolerance)
+    options = {key: getattr(arguments, key) for key in ("metric", "tolerance", "deterministic")}
+    result = audit(arms, out=out, **options)
     print_summary(from_json(result.results), out / PAGE, Console())
     return 0
 

@@ -65,7 +65,7 @@ def _train(arguments: Namespace) -> int:
 def _report(arguments: Namespace) -> int:
     from headtohead.cli.saved import report
 
-    return report(arguments.folders, arguments.out)
+    return report(arguments.folders, arguments.out, arguments.baseline)
 
 
 def _status(arguments: Namespace) -> int:

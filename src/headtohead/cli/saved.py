@@ -14,7 +14,7 @@ def status(path: Path) -> int:
     return int(any(status.runs["failed"] for status in statuses))
 
 
-def report(paths: Sequence[Path], out: Path | None) -> int:
+def report(paths: Sequence[Path], out: Path | None, baseline: str | None) -> int:
     from rich.console import Console
 
     from headtohead.report.terminal import print_overview, print_summary
@@ -25,7 +25,7 @@ def report(paths: Sequence[Path], out: Path | None) -> int:
     if out is not None:
         check_folder(out)
         check_no_other_study(out, [folder.path for folder in folders])
-    studies = named_results(folders, paths)
+    studies = named_results(folders, paths, baseline)
     if len(studies) == 1:
         (results,) = studies.values()
         print_summary(results, write_report(results, out or folders[0].path), Console())

@@ -13,9 +13,8 @@ from headtohead.report.escaping import visible
 from headtohead.spec.run import Runtime
 from headtohead.store.files import digest
 from headtohead.store.studies import DEFAULT_PARENT, StudyFolder
-from headtohead.study.preparation import prepare
-from headtohead.study.sweep import Outcome, Point, print_sweep, run_sweep
-from headtohead.training.inputs import DeviceData
+from headtohead.study.preparation import Loaded, prepare
+from headtohead.study.sweep import Outcome, Point, print_sweep, run_sweep, sweep_defaults
 
 # What can change without making it another sweep.
 _INCIDENTAL = {field.name for field in fields(Runtime)} | {"seed", "dry_run", "figures", "launcher"}
@@ -27,14 +26,15 @@ def train(invocation: Invocation) -> int:
 
 
 def _grid(invocation: Invocation) -> int:
-    loaded: dict[str, tuple[DeviceData, DeviceData]] = {}
-    remote = is_remote(invocation)
-    points = [
-        Point(point.label or "run", prepare(point.request, remote, loaded))
-        for point in invocation.points()
-    ]
-    request = points[0].prepared.request
+    loaded: Loaded = {}
+    remote, asked = is_remote(invocation), invocation.points()
+    request = asked[0].request
     folder = sweep_folder(invocation, request.out, invocation.swept_keys)
+    defaults = sweep_defaults(folder)
+    points = [
+        Point(each.label or "run", prepare(each.request.under(defaults), remote, loaded))
+        for each in asked
+    ]
     launcher = launcher_for(invocation, folder)
     print_sweep(points, folder)
     if request.dry_run:

@@ -9,15 +9,27 @@ from headtohead.errors import InputError, unknown
 from headtohead.spec.data import DataSpec
 from headtohead.spec.parse import parse
 from headtohead.spec.run import Recipe, Runtime
-from headtohead.spec.study import ArmSpec, Request, StudySpec
+from headtohead.spec.study import DEFAULTS, ArmSpec, Request, StudySpec
 from headtohead.study.search import BUDGET, KEPT_BESIDE_TARGET, searched
 
 Values = Mapping[str, Any]
 _RECIPE = [field.name for field in fields(Recipe)]
 _RUNTIME = [field.name for field in fields(Runtime) if field.name != "import_paths"]
-_STUDY = ["trials", "seeds", "seed", "metric", "tolerance"]
-_ARM = [*_RECIPE, "search", "adjust"]
-_TOP = [*_ARM, *_RUNTIME, *_STUDY, "dataset", "data", "arms", "out", "dry_run", "figures"]
+_STUDY = ["trials", "tuning", "seed", "metric", "tolerance", "baseline", "accept_data"]
+_REQUEST = ["repeats", "seeds", "dry_run", "figures"]
+_ADJUSTMENT = ["adjust", "adjust_range"]
+_ARM = [*_RECIPE, "search", *_ADJUSTMENT]
+_TOP = [*_ARM, *_RUNTIME, *_STUDY, *_REQUEST, "dataset", "data", "arms", "out"]
+_ONLY_COMPARED = {
+    "arms",
+    "trials",
+    "tuning",
+    "repeats",
+    "seeds",
+    "search",
+    "baseline",
+    *_ADJUSTMENT,
+}
 _GROUPS_WITHOUT_KEYS = ["experiment", "launcher"]
 _SET_BY_EACH_ARM = {
     "head",
@@ -35,25 +47,27 @@ def request_from(
     """`given` are the keys set on the command line, and `folders` the user's config folders."""
     for key in values:
         if key not in _TOP:
-            raise unknown("key", key, {*_TOP, *_GROUPS_WITHOUT_KEYS} - {"adjust"})
-    for key in sorted(set(_TOP) - {*values, "arms", "adjust"}):
+            raise unknown("key", key, {*_TOP, *_GROUPS_WITHOUT_KEYS} - {*_ADJUSTMENT})
+    for key in sorted(set(_TOP) - {*values, "arms", *_ADJUSTMENT}):
         raise InputError(f"{key} cannot be removed. Give it a value, or leave it as it is.")
-    study = _pick(values, _STUDY)
+    study = _pick(values, _STUDY) | {"seeds": 1, "defaults": DEFAULTS}
+    request = _pick(values, _REQUEST)
     if comparing:
         arms = _arms(values, given)
     else:
         _refuse_study_keys(given)
         arms = [_arm("run", values, {}, given, tuned=False)]
-        study |= {"trials": 0, "seeds": 1}
+        study |= {"trials": 0, "baseline": None}
+        request |= {"repeats": "auto", "seeds": 1}
     import_paths = [str(folder) for folder in (*folders, Path.cwd())]
-    request = {
+    request |= {
         "dataset": data_spec(values),
         "study": parse(StudySpec, study | {"arms": arms}),
         "runtime": parse(Runtime, _pick(values, _RUNTIME) | {"import_paths": import_paths}),
         "out": values["out"] and str(Path(str(values["out"])).expanduser()),
         "command": command,
     }
-    return parse(Request, request | _pick(values, ["dry_run", "figures"]))
+    return parse(Request, request)
 
 
 def data_spec(values: Values) -> DataSpec:
@@ -78,7 +92,7 @@ def _pick(values: Values, keys: Sequence[str]) -> dict[str, Any]:
 
 def _refuse_study_keys(given: Collection[str]) -> None:
     for key in given:
-        if key.partition(".")[0] in ("arms", "trials", "seeds", "search", "adjust"):
+        if key.partition(".")[0] in _ONLY_COMPARED:
             raise InputError(
                 f"{key} belongs to compare. train makes one run, with head=, scale= and seed=; "
                 "to sweep, add -m, as in: train -m head=linear,cosine seed=0,1,2"
@@ -126,7 +140,7 @@ def _arm(name: str, shared: Values, own: Values, given: Collection[str], tuned: 
     typed = {key.removeprefix(f"arms.{name}.") for key in given}
     search = searched(recipe, _pick(shared, _ARM), own, typed) if tuned else {}
     arm = {"name": name, "recipe": recipe, "search": search}
-    return parse(ArmSpec, arm | _pick(merged, ["adjust"]))
+    return parse(ArmSpec, arm | _pick(merged, _ADJUSTMENT))
 
 
 def _merged(base: Values, changes: Values) -> dict[str, Any]:

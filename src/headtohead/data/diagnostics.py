@@ -42,7 +42,7 @@ def _absent_classes(dataset: Dataset) -> Iterator[Remark]:
     if classes := absent(dataset.val.labels):
         yield f"Validation lacks {classes}."
     if classes := absent(dataset.test.labels):
-        yield Caution("classes", f"The test split lacks {classes}.")
+        yield Caution("untested_classes", f"The test split lacks {classes}.")
 
 
 def _similar_names(dataset: Dataset) -> Iterator[Caution]:

@@ -87,6 +87,7 @@ class Examples:
     ids: np.ndarray  # str
     groups: np.ndarray | None = None  # str
     support: np.ndarray | None = None  # bool; in episodes, the examples that queries are matched to
+    rows: np.ndarray | None = None  # each one's place in the data, since ids may repeat
 
     def __len__(self) -> int:
         return len(self.labels)

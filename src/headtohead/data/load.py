@@ -1,7 +1,7 @@
 """From a spec to the splits of a study: read once, and split as often as needed."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,11 +11,12 @@ from headtohead.data.examples import Dataset, ExtraSet, InputKind
 from headtohead.data.extras import check_set_names, copies_in_training, corrupted_sets, read_extras
 from headtohead.data.fingerprints import fingerprint
 from headtohead.data.kinds import kind_of
-from headtohead.data.pool import SPLIT_TITLES, TEST, TRAIN, VAL, Pool
+from headtohead.data.pool import SPLIT_TITLES, TEST, TRAIN, VAL, Pool, number_labels
 from headtohead.data.readers.sources import read_source
 from headtohead.data.splits import draw_splits
 from headtohead.errors import InputError
 from headtohead.spec.data import DataSpec
+from headtohead.spec.study import FOLDS
 from headtohead.store.files import digest
 
 
@@ -31,10 +32,22 @@ class UnsplitData:
     given: np.ndarray
     extras: tuple[ExtraSet, ...]
 
-    def split(self, seed: int | None = None) -> Dataset:
-        """Draw the splits that the source lacks, with `seed` or else the spec's."""
-        spec = self.spec if seed is None else replace(self.spec, seed=seed)
-        return self.split_as(*draw_splits(self.pool, self.given, self.classes, spec))
+    @property
+    def has_test(self) -> bool:
+        return TEST in self.given
+
+    @property
+    def suits_repeats(self) -> bool:
+        """Has it enough examples of each class, and enough groups, to fill every fold?"""
+        rows = np.flatnonzero(self.given == TRAIN)
+        labels = number_labels(self.pool.labels[rows], self.classes)
+        groups = rows if self.pool.groups is None else self.pool.groups[rows]
+        fewest = np.bincount(labels, minlength=len(self.classes)).min()
+        return min(fewest, len(np.unique(groups))) >= FOLDS
+
+    def split(self, repeat: int | None = None) -> Dataset:
+        """Draw the splits that the source lacks: a repeat's, or those of a study without."""
+        return self.split_as(*draw_splits(self.pool, self.given, self.classes, self.spec, repeat))
 
     def split_as(self, splits: np.ndarray, notes: Sequence[str] = ()) -> Dataset:
         """The data set with each row of the pool in its split. `notes` say how they were drawn."""

@@ -63,7 +63,8 @@ class Pool:
 
     def examples(self, rows: np.ndarray, classes: tuple[str, ...]) -> Examples:
         part = self.take(rows)
-        return Examples(part.inputs, number_labels(part.labels, classes), part.ids, part.groups)
+        labels = number_labels(part.labels, classes)
+        return Examples(part.inputs, labels, part.ids, part.groups, rows=rows)
 
 
 def natural_order(names: Iterable[str]) -> list[str]:

@@ -4,7 +4,7 @@ Nothing here looks at the labels of a given test split, so they cannot steer tun
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from headtohead.data.pool import SPLIT_TITLES, TEST, TRAIN, UNUSED, VAL, Pool, n
 from headtohead.errors import InputError
 from headtohead.prose import counted, listing, quoted
 from headtohead.spec.data import DataSpec
+from headtohead.spec.study import FOLDS
 
 TEST_SHARE = 0.2
 VAL_SHARE = 0.2
@@ -24,8 +25,11 @@ class _Draw:
 
     classes: tuple[str, ...]
     splits: np.ndarray
+    rows: np.ndarray  # all of them, shuffled
+    labels: np.ndarray  # of `rows`
+    groups: np.ndarray | None  # likewise
     queues: list[np.ndarray]
-    notes: list[str]
+    notes: list[str] = field(default_factory=list)
 
     def sizes(self) -> np.ndarray:
         return np.array([len(queue) for queue in self.queues])
@@ -40,26 +44,62 @@ class _Draw:
 
 
 def draw_splits(
-    pool: Pool, given: np.ndarray, classes: tuple[str, ...], spec: DataSpec
+    pool: Pool,
+    given: np.ndarray,
+    classes: tuple[str, ...],
+    spec: DataSpec,
+    repeat: int | None = None,
 ) -> tuple[np.ndarray, list[str]]:
     """`given` with the missing splits drawn and training thinned as asked, and notes on that."""
-    rows = np.flatnonzero(given == TRAIN)
-    # RandomState's stream is frozen, while Generator's may change with NumPy's version.
-    rows = np.random.RandomState(spec.seed).permutation(rows)
-    labels = number_labels(pool.labels[rows], classes)
-    ends = np.cumsum(np.bincount(labels, minlength=len(classes)))
-    queues = np.split(rows[np.argsort(labels, kind="stable")], ends[:-1])
     val_share = VAL_SHARE_BESIDE_GIVEN_TEST if TEST in given else VAL_SHARE
     shares = {s: share for s, share in ((TEST, TEST_SHARE), (VAL, val_share)) if s not in given}
-    draw = _Draw(classes, given.copy(), queues, list(_describe(pool, shares, spec)))
+    splits, notes = given.copy(), list(_describe(pool, shares, spec, repeat))
+    if repeat is not None and TEST in shares:
+        cut, fold = divmod(repeat, FOLDS)
+        folds = _cut_folds(_shuffled(pool, given, classes, [spec.seed, cut, FOLDS]))
+        splits[folds == fold] = TEST
+        # A balanced validation split is drawn below, from the four other folds.
+        shares = {VAL: VAL_SHARE / (1 - TEST_SHARE)} if VAL in shares else {}
+        if shares and not _balances_validation(spec):
+            splits[folds == (fold + 1) % FOLDS], shares = VAL, {}
+    draw = _shuffled(pool, splits, classes, spec.seed if repeat is None else [spec.seed, repeat])
+    draw.notes = notes
+    if not draw.sizes().all():
+        raise InputError(
+            "These classes have too few examples or groups to be in the training folds of every "
+            f"repeat: {quoted(np.array(classes)[draw.sizes() == 0])}. Add examples, leave them out "
+            f"with dataset.min_class_size={FOLDS}, or use one split: seeds=5 in place of repeats=."
+        )
     if shares and pool.groups is not None:
-        _draw_groups(draw, rows, labels, pool.groups[rows], shares)
+        _draw_groups(draw, shares)
         _thin(draw, spec)
-        if VAL in shares and (spec.val_per_class or _thins(spec)):
-            _balance_validation(draw, rows, labels, spec.val_per_class)
+        if VAL in shares and _balances_validation(spec):
+            _balance_validation(draw, spec.val_per_class)
     else:
         _draw_examples(draw, shares, spec)
     return draw.splits, draw.notes
+
+
+def _shuffled(
+    pool: Pool, splits: np.ndarray, classes: tuple[str, ...], seed: int | list[int]
+) -> _Draw:
+    # RandomState's stream is frozen, while Generator's may change with NumPy's version.
+    rows = np.random.RandomState(seed).permutation(np.flatnonzero(splits == TRAIN))
+    labels = number_labels(pool.labels[rows], classes)
+    ends = np.cumsum(np.bincount(labels, minlength=len(classes)))
+    queues = np.split(rows[np.argsort(labels, kind="stable")], ends[:-1])
+    groups = None if pool.groups is None else pool.groups[rows]
+    return _Draw(classes, splits.copy(), rows, labels, groups, queues)
+
+
+def _cut_folds(draw: _Draw) -> np.ndarray:
+    """Each training row's fold, by class and with groups whole. Other rows get UNUSED."""
+    folds = np.full(len(draw.splits), UNUSED)
+    if draw.groups is None:
+        folds[np.concatenate(draw.queues)] = np.arange(len(draw.rows)) % FOLDS
+    else:
+        folds[draw.rows] = _deal_groups(draw, [1 / FOLDS] * FOLDS, first_has_all=False)
+    return folds
 
 
 def long_tail(largest: int, classes: int, ratio: float) -> np.ndarray:
@@ -72,14 +112,29 @@ def _thins(spec: DataSpec) -> bool:
     return spec.imbalance_ratio > 1 or spec.per_class is not None
 
 
-def _describe(pool: Pool, shares: dict[int, float], spec: DataSpec) -> Iterator[str]:
+def _balances_validation(spec: DataSpec) -> bool:
+    return _thins(spec) or spec.val_per_class is not None
+
+
+def _describe(
+    pool: Pool, shares: dict[int, float], spec: DataSpec, repeat: int | None
+) -> Iterator[str]:
     if kept := [SPLIT_TITLES[split] for split in (VAL, TEST) if split not in shares]:
         yield f"Kept the given {' and '.join(kept)} {'splits' if len(kept) > 1 else 'split'}."
     if shares:
         drawn = " and ".join(SPLIT_TITLES[split] for split in sorted(shares))
         source = " from the given training split" if pool.splits is not None else ""
         whole = ", each group kept whole" if pool.groups is not None else ""
-        yield f"Drew {drawn}{source}, by class{whole}, with data seed {spec.seed}."
+        how = f"{drawn}{source}, by class{whole}, with data seed {spec.seed}."
+        if repeat is None:
+            yield f"Drew {how}"
+        elif TEST in shares:
+            yield f"Each repeat tests on one of {FOLDS} folds, and draws its own {how}"
+        else:
+            yield f"Each repeat draws its own {how}"
+    elif repeat is not None:
+        redrawn = "thinning, search and seed" if _thins(spec) else "search and seed"
+        yield f"All three splits were given, so the repeats differ only in their {redrawn}."
     if spec.val_per_class and VAL not in shares:
         yield "dataset.val_per_class has no effect on a given validation split."
 
@@ -97,7 +152,7 @@ def _draw_examples(draw: _Draw, shares: dict[int, float], spec: DataSpec) -> Non
         draw.move(_portion(sizes, shares[TEST]), TEST)
     if VAL not in shares:
         _thin(draw, spec)
-    elif _thins(spec) or spec.val_per_class:
+    elif _balances_validation(spec):
         usual = int(np.median(_portion(sizes, shares[VAL])))
         _thin_and_validate(draw, spec, spec.val_per_class or usual)
     else:
@@ -156,37 +211,46 @@ def _thin_and_validate(draw: _Draw, spec: DataSpec, wanted: int) -> None:
         )
 
 
-def _draw_groups(
-    draw: _Draw, rows: np.ndarray, labels: np.ndarray, groups: np.ndarray, shares: dict[int, float]
-) -> None:
-    """Give each group, largest first, to the split that is furthest behind on its classes."""
+def _draw_groups(draw: _Draw, shares: dict[int, float]) -> None:
     shares = {TRAIN: 1 - sum(shares.values()), **shares}
-    names, first, group_of, sizes = np.unique(
-        groups, return_index=True, return_inverse=True, return_counts=True
-    )
-    if len(names) < len(shares):
-        raise InputError(
-            f"Splitting by group needs at least {len(shares)} groups, and there are only "
-            f"{quoted(names)}. Use finer groups."
-        )
-    members = np.split(np.argsort(group_of, kind="stable"), np.cumsum(sizes)[:-1])
-    wanted = np.outer(list(shares.values()), draw.sizes())
-    held, splits = np.zeros_like(wanted), list(shares)
-    for group in np.lexsort((first, -sizes)):  # `rows` is shuffled, so ties fall by the seed
-        present, counts = np.unique(labels[members[group]], return_counts=True)
-        filled = (held[:, present] / wanted[:, present]) @ (counts / wanted[0, present])
-        choice = int(filled.round(9).argmin()) if held[0, present].all() else 0
-        held[choice, present] += counts
-        draw.splits[rows[members[group]]] = splits[choice]
+    parts = _deal_groups(draw, list(shares.values()), first_has_all=True)
+    draw.splits[draw.rows] = np.array(list(shares))[parts]
     draw.queues = [queue[draw.splits[queue] == TRAIN] for queue in draw.queues]
 
 
-def _balance_validation(
-    draw: _Draw, rows: np.ndarray, labels: np.ndarray, wanted: int | None
-) -> None:
+def _deal_groups(draw: _Draw, shares: list[float], first_has_all: bool) -> np.ndarray:
+    """Each row's part. A group, largest first, goes to the part furthest behind on its classes.
+
+    With `first_has_all`, every class gets into the first part.
+    """
+    names, first, group_of, sizes = np.unique(
+        np.asarray(draw.groups), return_index=True, return_inverse=True, return_counts=True
+    )
+    if len(names) < len(shares):
+        otherwise = "" if first_has_all else ", or one split: seeds=5 in place of repeats="
+        raise InputError(
+            f"Splitting by group needs at least {len(shares)} groups, and there are only "
+            f"{quoted(names)}. Use finer groups{otherwise}."
+        )
+    members = np.split(np.argsort(group_of, kind="stable"), np.cumsum(sizes)[:-1])
+    wanted = np.outer(shares, draw.sizes())
+    held, parts = np.zeros_like(wanted), np.empty(len(draw.rows), np.int64)
+    for group in np.lexsort((first, -sizes)):  # the rows are shuffled, so ties fall by the seed
+        present, counts = np.unique(draw.labels[members[group]], return_counts=True)
+        filled = ((held[:, present] / wanted[:, present]) @ (counts / wanted[0, present])).round(9)
+        if first_has_all:
+            choice = filled.argmin() if held[0, present].all() else 0
+        else:
+            choice = np.lexsort((held.sum(1), filled))[0]
+        held[choice, present] += counts
+        parts[members[group]] = choice
+    return parts
+
+
+def _balance_validation(draw: _Draw, wanted: int | None) -> None:
     """Balance validation by trimming it. Rows that thinning left are in training's groups."""
-    chosen = draw.splits[rows] == VAL
-    rows, labels = rows[chosen], labels[chosen]
+    chosen = draw.splits[draw.rows] == VAL
+    rows, labels = draw.rows[chosen], draw.labels[chosen]
     if len(rows):
         present, counts = np.unique(labels, return_counts=True)
         wanted = wanted or int(counts.min())

@@ -12,8 +12,7 @@ from headtohead.report.write import check_report_folder, write_overview, write_r
 from headtohead.store.destination import check_space
 from headtohead.store.results import Results
 from headtohead.store.studies import DEFAULT_PARENT, StudyFolder, check_apart
-from headtohead.study.folders import find_folder
-from headtohead.study.preparation import prepare
+from headtohead.study.folders import locate
 from headtohead.study.protocol import Comparison
 from headtohead.study.saved import overview_folder
 from headtohead.study.summary import study_lines
@@ -72,8 +71,7 @@ def run_several(invocation: Invocation, points: Sequence[SweepPoint]) -> Finishe
 
 
 def _planned(invocation: Invocation, point: SweepPoint, parent: Path | None) -> Comparison:
-    prepared = prepare(point.request, is_remote(invocation))
-    folder = find_folder(prepared, parent)
+    prepared, folder = locate(point.request, is_remote(invocation), parent)
     check_apart(folder.path, point.request.dataset.paths)
     check_report_folder(folder.path, point.request.figures)
     return Comparison(prepared, folder, launcher_for(invocation, folder))

@@ -24,9 +24,8 @@ from headtohead.spec.limits import check_limit
 from headtohead.spec.parse import require
 from headtohead.store import files
 from headtohead.store.studies import StudyFolder
-from headtohead.study.preparation import prepare
-from headtohead.study.sweep import Outcome, Point, print_sweep, run_sweep
-from headtohead.training.inputs import DeviceData
+from headtohead.study.preparation import Loaded, prepare
+from headtohead.study.sweep import Outcome, Point, print_sweep, run_sweep, sweep_defaults
 
 _NOT_SAMPLED = ("out", "dry_run", "metric", "tolerance", "data", "dataset")
 
@@ -145,7 +144,8 @@ class _Trials:
     ) -> None:
         self.sampler, self.folder, self.show = sampler, folder, show
         self.launcher = launcher_for(sampler.invocation, folder)
-        self.loaded: dict[str, tuple[DeviceData, DeviceData]] = {}
+        self.loaded: Loaded = {}
+        self.defaults = sweep_defaults(folder)
         self.outcomes: list[Outcome] = []
 
     def launch(self, batch: Sequence[Sequence[str]], initial_job_idx: int) -> list[JobReturn]:
@@ -164,7 +164,7 @@ class _Trials:
         invocation, overrides = self.sampler.invocation, [*self.sampler.fixed, *sampled]
         label = " ".join(map(as_typed, sampled))
         try:
-            request = invocation.request(overrides)
+            request = invocation.request(overrides).under(self.defaults)
             return Point(label, prepare(request, is_remote(invocation), self.loaded))
         except InputError as error:
             return Outcome(label, "", None, str(error))

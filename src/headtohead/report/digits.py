@@ -33,7 +33,9 @@ def shown(value: float | None, metric: Metric, decimals: int, signed: bool = Fal
     return fixed(None if value is None else value * metric.factor, decimals, signed)
 
 
-def bounds(interval: Sequence[float] | None, metric: Metric, decimals: int) -> str:
+def bounds(
+    interval: Sequence[float] | None, metric: Metric, decimals: int, signed: bool = True
+) -> str:
     """An interval, with the digits needed to see on which side of zero each end lies."""
     if not interval or None in interval:
         return UNDEFINED
@@ -41,7 +43,7 @@ def bounds(interval: Sequence[float] | None, metric: Metric, decimals: int) -> s
         end and round(end * metric.factor, decimals) == 0 for end in interval
     ):
         decimals += 1
-    low, high = (shown(end, metric, decimals, signed=True) for end in interval)
+    low, high = (shown(end, metric, decimals, signed) for end in interval)
     return f"[{low}, {high}]"
 
 

@@ -21,8 +21,13 @@ def _metrics(view: View) -> Rows:
 
 def _by_seed(view: View, arm: str, stats: Mapping[str, Stat]) -> Rows:
     for metric, stat in stats.items():
-        for seed, value in zip(view.arms[arm].seeds, stat.per_seed, strict=True):
-            yield {"arm": arm, "seed": seed, "metric": metric, "value": value}
+        for at, (seed, value) in enumerate(zip(view.arms[arm].seeds, stat.per_seed, strict=True)):
+            row = {"arm": arm, "seed": seed, "metric": metric, "value": value}
+            yield row | _repeat(view, at * view.repeat_count // view.seed_count)
+
+
+def _repeat(view: View, index: int) -> dict[str, int]:
+    return {"repeat": index + 1} if view.repeat_count > 1 else {}
 
 
 def _comparisons(view: View) -> Rows:
@@ -30,6 +35,12 @@ def _comparisons(view: View) -> Rows:
     yield from _contrasts(results.planned.comparisons if results.planned else [], exploratory=False)
     yield from _contrasts(results.comparisons, results.exploratory)
     yield from _contrasts(results.secondary, exploratory=True)
+
+
+def _pairs(view: View) -> Rows:
+    results = view.results
+    for entry in results.pairs or results.comparisons:  # version 0.1.0 saved no pairs
+        yield from _contrasts([entry], results.exploratory or entry.baseline != results.baseline)
 
 
 def _contrasts(entries: Sequence[Contrast], exploratory: bool) -> Rows:
@@ -47,8 +58,10 @@ def _per_class(view: View) -> Rows:
 
 def _trials(view: View) -> Rows:
     for name, arm in view.arms.items():
-        for number, trial in enumerate(map(plain, arm.tuning), 1):
-            yield {**trial.pop("settings"), "arm": name, "trial": number, **trial}
+        for at, trials in enumerate([each.tuning for each in arm.repeats] or [arm.tuning]):
+            for number, trial in enumerate(map(plain, trials), 1):
+                row = {**trial.pop("settings"), "arm": name, "trial": number, **trial}
+                yield row | _repeat(view, at)
 
 
 def _curves(view: View) -> Rows:
@@ -71,6 +84,7 @@ def _extras(view: View) -> Rows:
 FRAMES: dict[str, tuple[Callable[[View], Rows], str]] = {
     "metrics": (_metrics, "arm seed metric value"),
     "comparisons": (_comparisons, "arm baseline metric difference low high verdict exploratory"),
+    "pairs": (_pairs, "arm baseline metric difference low high verdict exploratory"),
     "per_class": (
         _per_class,
         "arm class support train_count recall precision f1 weight_norm feature_norm",

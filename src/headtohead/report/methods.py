@@ -1,12 +1,18 @@
 """The methods paragraph. Each sentence is left out unless the results show that it is true."""
 
 from headtohead.prose import counted, listed
-from headtohead.report.tables.outcome import settings_text
+from headtohead.report.tables.outcome import planned_runs, settings_text
 from headtohead.report.view import View, setting_label
 from headtohead.spec.fields import Part, plays
 from headtohead.spec.run import Recipe
+from headtohead.spec.study import FOLDS
 
 _OPTIMISERS = {"sgd": "SGD", "adamw": "AdamW"}
+_SCOPES = {
+    "splits": "for fresh data of this kind and amount",
+    "training_pool": "for this pool of training data",
+    "one_split": "on this split, with the chosen settings",
+}
 _AUGMENTATIONS = {
     "crop": "random crops",
     "crop_flip": "random crops and flips",
@@ -33,10 +39,16 @@ def _arms(view: View) -> str:
 
 def _data(view: View) -> str:
     sizes = view.data.sizes
-    splits = {"training": sizes.train, "validation": sizes.val, "test": sizes.test}
+    folds = view.results.scope == "splits"
+    splits = {
+        "training": sizes.train,
+        "validation": sizes.val,
+        "test": None if folds else sizes.test,
+    }
     counts = [f"{size:,} {word}" for word, size in splits.items() if size]
     text = f"The data ({view.data.name}) had {len(view.classes):,} classes"
-    text += f", with {listed(counts)} examples." if counts else "."
+    text += f", with {listed(counts)} examples" if counts else ""
+    text += f" in the first repeat; {sizes.test:,} examples were tested in all." if folds else "."
     if (ratio := view.shared.get("dataset.imbalance_ratio") or 1) > 1:
         text += f" The training set was cut to a long tail with imbalance ratio {ratio:g}."
     return text
@@ -138,16 +150,27 @@ def _tuning(view: View) -> str:
             for n in searched
         ]
         text += f" over {listed(words)}"
-    return f"{text}, and settings were chosen by validation {view.deciding.noun}."
+    text += f", and settings were chosen by validation {view.deciding.noun}."
+    if view.results.protocol and view.results.protocol.tuning == "halving":
+        text += " Each trial ran for a quarter of the epochs, and each arm's best quarter for all."
+    return text
 
 
 def _seeds(view: View) -> str:
-    seeds = counted(view.seed_count, "seed")
+    seeds = counted(view.seed_count // view.repeat_count, "seed")
     if view.results.kind != "study":
         return f"Each arm was tested with {seeds}." if view.seed_count else ""
     text = f"Each arm was then trained with {seeds}"
     text += " not used in tuning" if view.having(lambda arm: arm.trials) else ""
-    return text + "; arms with the same seed shared their random streams."
+    text += "; arms with the same seed shared their random streams."
+    if view.repeat_count > 1:
+        text += (
+            f" All of this was done {view.repeat_count} times, each with its own search and seed"
+        )
+        if view.results.scope == "splits":
+            return f"{text}, and tested on one of {FOLDS} stratified folds."
+        return f"{text}, and any split that was not given drawn anew, on the same test set."
+    return text
 
 
 def _intervals(view: View) -> str:
@@ -156,12 +179,14 @@ def _intervals(view: View) -> str:
         return ""
     groups = view.data.test_groups
     sample = f"the {groups:,} test groups" if groups else "test examples"
-    sources = f"over seeds and over {sample}" if view.seed_count > 1 else f"over {sample} only"
+    runs = "repeats" if view.repeat_count > 1 else "seeds"
+    sources = f"over {runs} and over {sample}" if view.seed_count > 1 else f"over {sample} only"
     text = (
         f"Differences in test {metric.noun} are paired, and their {view.level} intervals "
         f"count the variance {sources}"
     )
     text += f", with a Bonferroni correction for {count} comparisons." if count > 1 else "."
+    text += f" They hold {_SCOPES[view.results.scope]}."
     if (tolerance := view.results.tolerance) and not view.results.unmatched:
         unit = {"rate": " percentage point", "nats": " nat"}.get(metric.unit, "")
         size = tolerance * metric.factor
@@ -182,7 +207,7 @@ def _caveats(view: View) -> str:
     if planned := view.planned:
         sentences.append(
             f"The planned study had {counted(len(planned.arms), 'arm')}, "
-            f"{counted(planned.seeds, 'seed')} and "
+            f"{planned_runs(planned)} and "
             f"{counted(planned.trials, 'trial')}; it was changed after the test set was "
             "seen, so all other results are exploratory."
         )

@@ -25,7 +25,8 @@ from headtohead.report.tables.model import (
     names,
     stat_cells,
 )
-from headtohead.report.view import View, comparisons_by_arm, verdict_word
+from headtohead.report.view import View, comparisons_by_arm, verdict_heading, verdict_word
+from headtohead.spec.study import FOLDS
 from headtohead.store.reports import FORMAT
 from headtohead.store.results import (
     Results,
@@ -35,6 +36,7 @@ from headtohead.store.results import (
 from headtohead.version import __version__
 
 CHART_NAMES = ("difference", "sweep")
+_HOLDS = {"splits": "across splits", "training_pool": "for this pool", "one_split": "on this split"}
 
 
 class Overview:
@@ -74,7 +76,12 @@ class Overview:
             f"{words.count(word)} {'with no verdict' if word == 'no verdict' else word}"
             for word in dict.fromkeys(words)
         ]
-        return f"{counted(len(words), 'comparison')} with a baseline: {listed(counts)}."
+        alone = sum(entry.scope == "one_split" for _, entry in self.comparisons)
+        text = f"{counted(len(words), 'comparison')} with a baseline: {listed(counts)}."
+        if alone:
+            which = "Each" if alone == len(words) else f"Of these, {alone} each"
+            text += f" {which} holds on this split only; repeats={FOLDS} counts others too."
+        return text
 
     @property
     def cautions(self) -> list[str]:
@@ -115,16 +122,19 @@ class Overview:
         ]
         metric, mixed = self.metrics[0], len(self.metrics) > 1
         entries = [(each.deciding, entry) for _, each, _, entry in rows]
+        scopes = [each.headline.scope for _, each, _, _ in rows]
+        heading = verdict_heading(scopes)
         columns = [
             names("study", "Study", (row[0] for row in rows)),
             names("arm", "Arm", (row[2] for row in rows)),
             *([names("metric", "Metric", (m.heading for m, _ in entries))] if mixed else []),
             Column("score" if mixed else metric.name, "Score" if mixed else metric.heading, cells),
             *difference_columns(entries, "" if mixed else metric.difference_unit, self.level),
-            names("verdict", "Verdict", (verdict_word(e) if e else "baseline" for _, e in entries)),
+            *([names("scope", "Holds", map(_HOLDS.get, scopes))] if len(set(scopes)) > 1 else []),
+            names("verdict", heading, (verdict_word(e) if e else "baseline" for _, e in entries)),
         ]
         caption = (
-            "Mean ± standard deviation over seeds, and each arm minus its study's baseline. The "
+            "Mean ± standard deviation over final runs, and each arm minus its study's baseline. The "
             "intervals hold within a study and are not widened for the number of studies."
         )
         caption += " Bold: better than the baseline." if any(cell.bold for cell in cells) else ""
@@ -148,7 +158,7 @@ class Overview:
         caption = "Each row is an arm minus the baseline of its study, with the interval."
         caption += favoured_side(self.metrics[0]) if alone else ""
         caption += " An interval inside a grey band is too small to matter." if any(bands) else ""
-        keys = forest_keys(self.level, self.metrics[0], bands[0] if alone else None)
+        keys = forest_keys(self.level, self.metrics[0], bands[0] if alone else None, "run")
         return Chart("Differences across studies", caption, panels, keys, (1, 1))
 
     def _sweep(self) -> Chart | None:

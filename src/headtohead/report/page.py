@@ -91,8 +91,9 @@ def _fairness(view: View) -> list[str]:
         ]
     if len(trials) > 1 or len(view.arms) < 2:
         return []
+    each = " in each repeat" if view.repeat_count > 1 else ""
     return [
-        f"Every arm had {counted(trials.pop(), 'tuning trial')}, judged on validation "
+        f"Every arm had {counted(trials.pop(), 'tuning trial')}{each}, judged on validation "
         "data. The arms differ only as listed here."
     ]
 
@@ -123,6 +124,7 @@ def _facts(view: View) -> list[str]:
     return [
         f"{len(view.classes):,} classes",
         *([counted(tested, "test example")] if tested else []),
+        *([counted(view.repeat_count, "repeat")] if view.repeat_count > 1 else []),
         f"decided by {view.deciding.noun}",
     ]
 

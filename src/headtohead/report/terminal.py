@@ -43,6 +43,7 @@ def conclusions(view: View) -> list[str]:
     if view.planned:
         lines[0] = f"Planned result: {verdict}"
         lines.append(f"Exploratory, after the test set was seen: {view.results.verdict}")
+    lines += view.results.advice
     notes = view.having(lambda arm: arm.note)
     lines += [f"Note on {arm}: {note.rstrip('.')}." for arm, note in notes.items()]
     return lines
@@ -66,11 +67,13 @@ def _print_path(page: Path, console: Console) -> None:
 
 
 def _short_table(table: Table, width: int) -> rich.table.Table:
-    """Columns after the verdict are left out where they do not fit; no number is ever cut."""
+    """Columns that the verdict does not need are left out where they do not fit; none is cut."""
     columns = list(table.columns)
     needed = next((at + 1 for at, c in enumerate(columns) if c.key == "verdict"), 2)
     while len(columns) > needed and _total_width(columns) > width:
         columns.pop()
+    if _total_width(columns) > width:
+        columns = [column for column in columns if column.key != "score_interval"]
     shown = rich.table.Table(
         box=rich.box.SIMPLE_HEAD,
         show_edge=False,

@@ -1,10 +1,10 @@
 """Results as the page, the figures, the tables and the terminal all read them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from headtohead.analysis.metrics import METRICS, Metric
-from headtohead.store.results import Arm, Comparison, Decision, Extra, Results, Stat
+from headtohead.store.results import Arm, Comparison, Decision, Extra, Results, Scope, Stat
 
 Part = TypeVar("Part")
 _SETTING_LABELS = {"lr": "Learning rate", "tau": "τ"}
@@ -44,6 +44,17 @@ class View:
         return max(len(arm.seeds) for arm in self.arms.values())
 
     @property
+    def repeat_count(self) -> int:
+        return self.results.protocol.repeats if self.results.protocol else 1
+
+    @property
+    def run_noun(self) -> str:
+        """What one value of `per_seed` is."""
+        if self.repeat_count == 1:
+            return "seed"
+        return "repeat" if self.repeat_count == self.seed_count else "run"
+
+    @property
     def cautions(self) -> list[str]:
         """Everything that must be read beside the verdict."""
         return [
@@ -59,6 +70,10 @@ def comparisons_by_arm(decision: Decision) -> dict[str, Comparison]:
 
 def verdict_word(comparison: Comparison) -> str:
     return comparison.verdict or "no verdict"
+
+
+def verdict_heading(scopes: Iterable[Scope]) -> str:
+    return "Verdict on this split" if set(scopes) == {"one_split"} else "Verdict"
 
 
 def capitalised(text: str) -> str:

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from headtohead.analysis.records import SeedRecord
 from headtohead.analysis.results import judge
+from headtohead.analysis.sentences import where
 from headtohead.errors import InputError, unknown
 from headtohead.spec.run import Recipe
 from headtohead.store.manifest import StudyManifest
@@ -39,7 +40,10 @@ class Chosen:
 
 
 def choose_run(folder: StudyFolder, name: str | None) -> Chosen:
-    """The arm `name`, or else the recommended one, at the seed that is best on validation."""
+    """The arm `name`, or else the recommended one, at the seed that is best on validation.
+
+    It is of the first repeat, since scores on different validation splits do not compare.
+    """
     arm, reason = _recommended(folder) if name is None else _named(folder, name)
     arm.reader.verify(arm.finals)
     scores = [arm.validation_score([run]) for run in arm.finals]
@@ -67,7 +71,8 @@ def _recommended(folder: StudyFolder) -> tuple[TestedArm, str]:
     if not decision.comparisons:
         reason = "It is the only arm with a result."
     elif name == decision.baseline:
-        reason = "There is no winner: no arm was shown to be better, so this is the baseline."
+        reason = f"There is no winner{where(decision.scope)}: no arm was shown to be better, "
+        reason += "so this is the baseline."
     if changed:
         reason += " This is the planned study; what was run later is exploratory."
     return next(arm for arm in tested.arms if arm.spec.name == name), reason

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from headtohead.errors import InputError
 from headtohead.spec.data import Augment
-from headtohead.spec.fields import Part, setting
+from headtohead.spec.fields import Part, optional, setting
 from headtohead.spec.model import EncoderSpec, HeadSpec, LossSpec, OwnCode, ScaleSpec
 from headtohead.spec.parse import flatten, plain, require
 
@@ -98,6 +98,7 @@ class RunSpec:
     seed: int
     role: Literal["trial", "final"]  # a trial is never handed the test split
     data_fingerprint: str
+    repeat: int | None = optional()  # draws the split; no part of the run's identity
 
 
 @dataclass(frozen=True)

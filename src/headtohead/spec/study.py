@@ -1,16 +1,24 @@
 """A comparison: its arms, their budget and what decides between them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from headtohead.errors import InputError
+from headtohead.errors import InputError, unknown
 from headtohead.spec.data import DataSpec
-from headtohead.spec.limits import check_limit
+from headtohead.spec.fields import optional
+from headtohead.spec.limits import LIMITS, check_limit
 from headtohead.spec.parse import flatten, plain, require
 from headtohead.spec.run import Auto, Recipe, Runtime
 
 # Final seeds count up from `seed`, and must stay clear of the one that tuning uses.
 TUNING_SEED = 2**31 - 1
+FOLDS = 5
+SEEDS_ON_ONE_SPLIT = 5
+LONGER = 3  # times the epochs, in the check of the budget
+_MOST_REPEATS = LIMITS["repeats"]
+# The version of the automatic choices: ranges, repeats, checks and the recommendation. A folder
+# keeps the version that it began with, so any change to those choices needs a new one.
+DEFAULTS = 2
 
 # The searched settings that need no `key`, in the order of their Sobol dimensions.
 SEARCH_KEYS = {
@@ -52,6 +60,9 @@ class ArmSpec:
     recipe: Recipe
     search: dict[str, Auto | Range] = field(default_factory=dict)
     adjust: Adjustment = "none"
+    adjust_range: tuple[float, ...] = optional(())  # the ends of the adjustment's grid
+    # The ranges that `auto` would have given, for the settings whose range the user gave.
+    automatic: dict[str, Range] = optional({})
 
     def __post_init__(self) -> None:
         for name, span in self.search.items():
@@ -63,10 +74,17 @@ class ArmSpec:
         head = self.recipe.head
         if self.adjust == "tau_norm" and not head.plain_linear:
             raise InputError(f"Arm {self.name}: adjust=tau_norm needs a linear head.")
+        if ends := self.adjust_range:
+            key = f"arms.{self.name}.adjust_range"
+            require(self.adjust != "none", key, list(ends), "left out where nothing is adjusted")
+            sound = len(ends) == 2 and 0 <= ends[0] < ends[1]
+            require(sound, key, list(ends), "a low end and a higher one, such as [0,4]")
+            require(ends[0] > 0 or self.adjust != "nearest_mean", key, list(ends), "positive")
 
     @property
     def identity(self) -> dict[str, Any]:
-        return self.recipe.settings | flatten({"search": plain(self.search), "adjust": self.adjust})
+        own = {k: v for k, v in plain(self).items() if k in ("search", "adjust", "adjust_range")}
+        return self.recipe.settings | flatten(own)
 
     def key_of(self, name: str) -> str:
         """The dotted setting that the search dimension `name` varies."""
@@ -78,24 +96,42 @@ class ArmSpec:
 class StudySpec:
     """conf/config.yaml has the defaults, and explains them."""
 
-    arms: tuple[ArmSpec, ...]  # the first is the baseline
+    arms: tuple[ArmSpec, ...]
     trials: int
-    seeds: int
+    seeds: int  # in each repeat
     seed: int
     metric: str
     tolerance: float | None
+    repeats: int | None = optional()  # None: one split, drawn by shares rather than as a fold
+    tuning: Literal["full", "halving"] = optional("full")
+    baseline: str | None = optional()  # None: the first arm
+    accept_data: bool = optional(False)
+    defaults: int = optional(1)
 
     def __post_init__(self) -> None:
         require(self.trials >= 0, "trials", self.trials, "0 or more")
         require(self.seeds >= 1, "seeds", self.seeds, "a count of at least 1")
-        fits = 0 <= self.seed <= TUNING_SEED - self.seeds
-        require(fits, "seed", self.seed, f"from 0 to {TUNING_SEED - self.seeds}")
+        repeats = self.repeats
+        require(repeats is None or repeats >= 1, "repeats", repeats, "a count of at least 1")
+        highest = TUNING_SEED - ((self.seeds + 1) * _MOST_REPEATS if repeats else self.seeds)
+        require(0 <= self.seed <= highest, "seed", self.seed, f"from 0 to {highest}")
+        names = [arm.name for arm in self.arms]
+        if self.baseline not in (None, *names):
+            raise unknown("baseline", self.baseline, names)
+        if self.baseline == names[0]:
+            object.__setattr__(self, "baseline", None)
         tolerance = self.tolerance
         require(tolerance is None or tolerance >= 0, "tolerance", tolerance, "0 or more")
 
     @property
-    def final_seeds(self) -> range:
-        return range(self.seed, self.seed + self.seeds)
+    def repeat_numbers(self) -> list[int | None]:
+        """What draws each split."""
+        return [None] if self.repeats is None else list(range(self.repeats))
+
+    def final_seeds(self, repeat: int = 0) -> range:
+        """More repeats, or more seeds in each, keep the seeds that there were."""
+        step = 1 if self.repeats is None else _MOST_REPEATS
+        return range(self.seed + repeat, self.seed + repeat + step * self.seeds, step)
 
 
 @dataclass(frozen=True)
@@ -109,8 +145,18 @@ class Request:
     dry_run: bool
     figures: bool
     command: str  # what to type to repeat it
+    # As asked for. The study gets its own once the data and the folder are known.
+    repeats: Auto | int = "auto"
+    seeds: Auto | int = 1
 
     def __post_init__(self) -> None:
         check_limit("trials", self.study.trials)
-        check_limit("seeds", self.study.seeds)
+        for key, count in (("repeats", self.repeats), ("seeds", self.seeds)):
+            if count != "auto":
+                require(count >= 1, key, count, "a count of at least 1")
+                check_limit(key, count)
         check_limit("epochs", max(arm.recipe.epochs for arm in self.study.arms))
+
+    def under(self, defaults: int) -> "Request":
+        """The same, under the version of the defaults that its folder began with."""
+        return replace(self, study=replace(self.study, defaults=defaults))

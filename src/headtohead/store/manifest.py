@@ -1,10 +1,11 @@
 """The schema of study.json: what was planned in a folder, and what was chosen."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from headtohead.cautions import Caution
-from headtohead.spec.parse import parse
+from headtohead.spec.fields import optional
+from headtohead.spec.parse import parse, plain
 from headtohead.spec.run import RunSpec
 from headtohead.spec.study import StudySpec
 from headtohead.store.files import digest
@@ -34,6 +35,7 @@ class DataSummary:
     extras: tuple[ExtraInfo, ...]
     notes: list[str]
     warnings: list[Caution]
+    fold: bool = optional(False)  # whether other repeats test other examples
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class Candidate:
 
     settings: dict[str, Any]
     runs: tuple[str, ...]
+    epochs: int | None = optional()  # of a short trial, which cannot win
 
 
 @dataclass(frozen=True)
@@ -53,9 +56,19 @@ class Score:
 
 
 @dataclass(frozen=True)
+class Edge:
+    """A setting whose validation score was still rising at the last value tried."""
+
+    setting: str
+    side: Literal["low", "high"]
+    rise: float  # over the last step, in the metric's unit
+
+
+@dataclass(frozen=True)
 class Choice:
     winner: int
     scores: tuple[Score, ...]  # one for each candidate
+    edges: tuple[Edge, ...] = optional(())
 
     @property
     def best(self) -> Score:
@@ -69,6 +82,8 @@ class Repeat:
     trials: dict[str, list[Candidate]] = field(default_factory=dict)
     choices: dict[str, Choice] = field(default_factory=dict)
     finals: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    longer: dict[str, tuple[str, ...]] = optional({})  # the final runs again, with more epochs
+    faults: list[Caution] = optional([])  # in the features that it trains and validates on
 
 
 @dataclass
@@ -82,18 +97,22 @@ class Round:
     @property
     def key(self) -> str:
         arms = [[arm.name, arm.identity] for arm in self.study.arms]
-        return digest([arms, self.study.trials, self.study.seeds])
+        study = plain(self.study)
+        later = [[key, study[key]] for key in ("repeats", "tuning", "baseline") if key in study]
+        return digest([arms, self.study.trials, self.study.seeds, *later])
 
     def labels(self) -> dict[str, str]:
         """Each run's id, and what a person calls it."""
         labels: dict[str, str] = {}
-        for repeat in self.repeats:
+        for number, repeat in enumerate(self.repeats):
+            where = f", repeat {number + 1}" if self.study.repeats else ""
             for arm, candidates in repeat.trials.items():
                 for index, candidate in enumerate(candidates):
-                    labels.setdefault(candidate.runs[0], f"{arm}, trial {index + 1}")
-            for arm, run_ids in repeat.finals.items():
-                for seed, run_id in zip(self.study.final_seeds, run_ids, strict=True):
-                    labels.setdefault(run_id, f"{arm}, seed {seed}")
+                    labels.setdefault(candidate.runs[0], f"{arm}{where}, trial {index + 1}")
+            for runs, remark in ((repeat.finals, ""), (repeat.longer, ", longer")):
+                for arm, run_ids in runs.items():
+                    for seed, run_id in zip(self.study.final_seeds(number), run_ids, strict=True):
+                        labels.setdefault(run_id, f"{arm}{where}, seed {seed}{remark}")
         return labels
 
 
@@ -105,6 +124,11 @@ class StudyManifest:
     rounds: dict[str, Round] = field(default_factory=dict)  # by key
     current: str = ""  # the round that was last run
     planned: str | None = None  # the first whose test results were shown
+
+    @property
+    def first(self) -> StudySpec | None:
+        """The study that the folder began with."""
+        return next((round_.study for round_ in self.rounds.values()), None)
 
 
 @dataclass(frozen=True)
@@ -124,6 +148,7 @@ class SweepManifest:
     runs: dict[str, SweepRun] = field(default_factory=dict)  # by id
     # For each data set, the runs that there were when a report first showed its test results.
     reported: dict[str, list[str]] = field(default_factory=dict)
+    defaults: int = optional(1)  # as a study's
 
 
 Manifest = StudyManifest | SweepManifest

@@ -14,6 +14,8 @@ from headtohead.version import __version__
 
 Values = list[float | None]
 Verdict = Literal["better", "worse", "equivalent", "inconclusive"]
+# What an interval holds for: fresh data; this pool of training data; or this one split.
+Scope = Literal["splits", "training_pool", "one_split"]
 
 
 @dataclass
@@ -21,6 +23,7 @@ class Stat:
     mean: float | None = None
     std: float | None = None
     per_seed: Values = field(default_factory=list)
+    interval: list[float] | None = optional()  # on the mean, for the metrics that may decide
 
 
 @dataclass
@@ -36,12 +39,35 @@ class Contrast:
 
 
 @dataclass
+class Noise:
+    """Shares of a difference's variance."""
+
+    examples: float
+    repeats: float  # their splits and searches; with one seed in each, that too
+    seeds: float
+
+
+@dataclass
+class Needed:
+    """What would settle an open answer, if the difference stayed. None: no amount of that."""
+
+    runs: int | None  # repeats in all, or on one split seeds
+    examples: int | None  # tested in all
+    runs_at_least: bool  # whether `runs` is only a lower bound
+
+
+@dataclass
 class Comparison(Contrast):
     verdict: Verdict | None  # None: withheld
     excludes_zero: bool
     reason: str | None
     narrowed_by: str | None
     sentence: str
+    scope: Scope = "one_split"
+    per_repeat: Values = field(default_factory=list)
+    noise: Noise | None = None
+    needed: Needed | None = None
+    check: str | None = None  # the one that withheld a verdict: data, edge or budget
 
 
 @dataclass
@@ -61,6 +87,8 @@ class Decision:
     recommendation: Recommendation
     interval_note: str | None
     unmatched: list[str]
+    scope: Scope = "one_split"
+    advice: list[str] = field(default_factory=list)  # how to get a firmer answer
 
 
 @dataclass(kw_only=True)
@@ -68,8 +96,9 @@ class Planned(Decision):
     """What stays of the first result, once the study has grown."""
 
     arms: list[str]
-    seeds: int
+    seeds: int  # final runs an arm
     trials: int
+    repeats: int = 1
 
 
 @dataclass
@@ -86,6 +115,7 @@ class SearchRange:
     low: float
     high: float
     log: bool
+    given: bool = optional(False)  # by the user
 
 
 @dataclass
@@ -95,6 +125,17 @@ class Trial:
     nll: float | None
     diverged: bool
     chosen: bool
+    epochs: int | None = optional()  # of a short trial
+
+
+@dataclass
+class ArmRepeat:
+    seeds: list[int]
+    runs: list[str]
+    chosen: dict[str, Any]
+    validation_score: float | None
+    tuning: list[Trial]
+    score: float | None = None  # on its test split
 
 
 @dataclass
@@ -199,6 +240,9 @@ class Arm:
     runs: list[str] = optional([])
     validity_by_run: list[dict[str, dict[str, int]]] = optional([])
     skipped_steps: int | None = optional()
+    repeats: list[ArmRepeat] = optional([])
+    steps: int | None = optional()  # in all its trials and final runs
+    seconds: float | None = optional()  # likewise
     # What was measured.
     seeds: list[int] = field(default_factory=list)
     diverged_seeds: list[int] = field(default_factory=list)
@@ -280,6 +324,8 @@ class Protocol:
     versions: dict[str, str]
     devices: list[str]
     seconds: float
+    repeats: int = 1
+    tuning: str = "full"
 
 
 @dataclass
@@ -308,6 +354,7 @@ class Results(Decision):
     simplex_angle: float | None
     extras: list[Extra]
     arms: dict[str, Arm]
+    pairs: list[Comparison] = field(default_factory=list)  # every arm against every other
     protocol: Protocol | None = optional()
     command: str | None = None  # an audit's; a study's is in its protocol
     exploratory: bool = False

@@ -1,11 +1,12 @@
 """Arms that change a trained model's head without training it further."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from headtohead.analysis.records import Outputs, SeedRecord
+from headtohead.spec.study import ArmSpec, Range
 from headtohead.store.results import Contract
 
 _TAUS = tuple(step / 5 for step in range(11))
@@ -60,6 +61,17 @@ METHODS = {
         _nearest_mean,
     ),
 }
+
+
+def strengths(arm: ArmSpec) -> Sequence[float]:
+    """The values of the arm's adjustment that validation chooses among."""
+    if arm.adjust not in METHODS:
+        return ()
+    grid = METHODS[arm.adjust].grid
+    if not arm.adjust_range:
+        return grid
+    span = Range(*arm.adjust_range[:2], log=grid[0] > 0)  # type: ignore[misc, arg-type]
+    return [span.at(step / (len(grid) - 1)) for step in range(len(grid))]
 
 
 def adjusted(

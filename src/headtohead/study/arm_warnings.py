@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +12,9 @@ from headtohead.prose import counted
 from headtohead.spec.run import OptimSpec
 from headtohead.spec.study import ArmSpec, Range
 from headtohead.store.runs import RunRecord
+from headtohead.study.adjust import METHODS, strengths
+from headtohead.study.edges import end_tried, majority, widening
+from headtohead.study.tested import TestedArm
 from headtohead.version import __version__
 
 Records = Sequence[RunRecord]
@@ -26,30 +31,66 @@ def confident_scale(classes: int) -> float:
     return (classes - 1) / classes * math.log(99 * (classes - 1))
 
 
-def arm_warnings(
-    arm: ArmSpec, chosen: Mapping[str, float], records: Records, classes: int
-) -> Iterator[Caution]:
-    """`chosen` are the tuned settings, and `records` those of the arm's final runs."""
-    trained = [record for record in records if record.diverged_at is None]
-    yield from _edges(arm, chosen)
+def arm_warnings(repeats: Sequence[TestedArm]) -> Iterator[Caution]:
+    spec, classes = repeats[0].spec, len(repeats[0].reader.data.classes)
+    trained = [r for arm in repeats for r in arm.records if r.diverged_at is None]
+    yield from _in_most([dict(_edges(arm)) for arm in repeats])
     if trained:
-        yield from _still_improving(arm, trained)
-        yield from _skipped_steps(arm, trained)
-        yield from _scale(arm, [record.scale for record in trained], classes)
+        yield from _still_improving(spec, trained)
+        yield from _skipped_steps(spec, trained)
+        yield from _scale(spec, [record.scale for record in trained], classes)
+    yield from _in_most([dict(enumerate(_instability(arm))) for arm in repeats])
 
 
-def _edges(arm: ArmSpec, chosen: Mapping[str, float]) -> Iterator[Caution]:
-    for name, span in arm.search.items():
-        if name not in chosen or not isinstance(span, Range):
-            continue
-        low, high = chosen[name] < span.at(_EDGE), chosen[name] > span.at(1 - _EDGE)
-        if low or high:
-            yield Caution(
-                "tuning",
-                f"{arm.name}: the chosen {name}, {chosen[name]:.3g}, is at the "
-                f"{'low' if low else 'high'} edge of its search range ({span.low:.3g} to "
-                f"{span.high:.3g}). A better value may lie outside.",
-                f"Widen search.{name}.",
+def _in_most(by_repeat: Sequence[Mapping[Any, Caution]]) -> Iterator[Caution]:
+    """The warnings whose key most repeats have, in the words of the first of them."""
+    for key in dict.fromkeys(key for each in by_repeat for key in each):
+        first, *others = [each[key] for each in by_repeat if key in each]
+        if len(others) + 1 >= majority(len(by_repeat)):
+            also = f" This holds in {len(others) + 1} of {len(by_repeat)} repeats."
+            yield replace(first, problem=first.problem + also) if others else first
+
+
+def _edges(arm: TestedArm) -> Iterator[tuple[tuple[str, str], Caution]]:
+    """A winner in the outer tenth of its range, or beyond all other values tried."""
+    spec, found = arm.spec, []
+    for name, value in arm.tuned_settings.items():
+        if isinstance(span := spec.search.get(name), Range):
+            side = end_tried(value, [each.settings[name] for each in arm.candidates])
+            side = (
+                "low" if value < span.at(_EDGE) else "high" if value > span.at(1 - _EDGE) else side
+            )
+            found.append((name, value, side, span.low, span.high))
+    if arm.strength is not None:
+        grid, name = strengths(spec), METHODS[spec.adjust].setting
+        found.append((name, arm.strength, end_tried(arm.strength, grid), grid[0], grid[-1]))
+    for name, value, side, low, high in found:
+        if side:
+            problem = (
+                f"{spec.name}: the chosen {name}, {value:.3g}, is at the {side} edge of its search "
+                f"range ({low:.3g} to {high:.3g}). A better value may lie outside."
+            )
+            yield (name, side), Caution("tuning", problem, widening(spec, name))
+
+
+def unequal_ranges(arms: Sequence[ArmSpec]) -> Iterator[Caution]:
+    for name in dict.fromkeys(name for arm in arms for name in arm.automatic):
+        spans = {
+            arm.name: f"{span.low:.3g} to {span.high:.3g}" if name in arm.automatic else "automatic"
+            for arm in arms
+            if isinstance(span := arm.search.get(name), Range)
+        }
+        if len(set(spans.values())) > 1:
+            each = "; ".join(f"{span} for {arm}" for arm, span in spans.items())
+            problem = f"The arms were given different ranges for {name}: {each}."
+            yield Caution("tuning", problem, "Check that each suits its arm.")
+
+
+def _instability(arm: TestedArm) -> Iterator[Caution]:
+    if arm.choice:
+        for trial in arm.kept_records(arm.candidates[arm.choice.winner].runs[:1]).values():
+            yield from unstable_winner(
+                arm.spec.name, trial, arm.records, arm.reader.data.sizes.val or 1
             )
 
 

@@ -14,15 +14,24 @@ from headtohead.spec.data import DataSpec
 from headtohead.spec.model import LossSpec
 from headtohead.spec.parse import updated
 from headtohead.spec.run import Recipe
-from headtohead.spec.study import ArmSpec, Range
+from headtohead.spec.study import SEARCH_KEYS, ArmSpec, Range
 from headtohead.training.devices import suited_precision
 from headtohead.training.inputs import DeviceData
 
-# (learning rate, weight decay), for features whose mean squared norm is _USUAL_SQUARED_NORM.
+# (learning rate, weight decay), for features whose mean squared norm is _USUAL_SQUARED_NORM. By the
+# version of the defaults, since a folder keeps its ranges.
 _RANGES = {
-    "sgd": (Range(3e-3, 3.0), Range(1e-6, 1e-2)),
-    "adamw": (Range(1e-4, 1e-1), Range(1e-4, 1.0)),
+    1: {
+        "sgd": (Range(3e-3, 3.0), Range(1e-6, 1e-2)),
+        "adamw": (Range(1e-4, 1e-1), Range(1e-4, 1.0)),
+    },
+    2: {
+        "sgd": (Range(1e-2, 1.0), Range(1e-5, 3e-2)),
+        "adamw": (Range(1e-3, 1e-1), Range(1e-3, 1.0)),
+    },
 }
+_ORDINARY_ROWS = 0.98  # longer rows count as if they had this quantile's norm
+_SOUND_LENGTHS = (1e-15, 1e15)  # beyond them, squares leave float32
 _SCALES = Range(4.0, 64.0)
 _MARGINS = {"cosface": Range(0.0, 0.5, log=False), "arcface": Range(0.0, 0.7, log=False)}
 _USUAL_SQUARED_NORM = 256.0
@@ -31,11 +40,13 @@ _TRAINED_ENCODER_RATE = 1 / 3
 _LARGE_IMAGE_SIDE = 96
 
 
-def resolve_auto(arm: ArmSpec, spec: DataSpec, sample: DeviceData, device: torch.device) -> ArmSpec:
+def resolve_auto(
+    arm: ArmSpec, spec: DataSpec, sample: DeviceData, device: torch.device, defaults: int
+) -> ArmSpec:
     """`arm` with no `auto` left. `sample` holds training examples only."""
     recipe = _for_inputs(arm.recipe, spec, sample, device)
-    length = _feature_length(recipe, sample)
-    ranges, rate_factor = _ranges(recipe, length)
+    length = _feature_length(recipe, sample, defaults)
+    ranges, rate_factor = _ranges(recipe, length, defaults)
     search = {name: _range(name, span, ranges) for name, span in arm.search.items()}
     middles: dict[str, float] = {}
     optim = recipe.optim
@@ -49,7 +60,9 @@ def resolve_auto(arm: ArmSpec, spec: DataSpec, sample: DeviceData, device: torch
         # A bias does not grow or shrink with the features, so it keeps the usual rates.
         automatic_rate = optim.lr == "auto" and arm.search.get("lr", "auto") == "auto"
         middles["optim.bias_lr_factor"] = 1 / rate_factor if automatic_rate else 1.0
-    return replace(arm, recipe=updated(recipe, middles), search=dict(search))
+    given = [name for name, span in arm.search.items() if span != "auto" and name in ranges]
+    automatic = {name: ranges[name] for name in given if arm.key_of(name) == SEARCH_KEYS[name]}
+    return replace(arm, recipe=updated(recipe, middles), search=dict(search), automatic=automatic)
 
 
 def _for_inputs(recipe: Recipe, spec: DataSpec, sample: DeviceData, device: torch.device) -> Recipe:
@@ -87,7 +100,7 @@ def _augment(recipe: Recipe, spec: DataSpec, dataset: Dataset) -> str:
     return spec.augment or ("resized_crop" if large else "crop")
 
 
-def _feature_length(recipe: Recipe, sample: DeviceData) -> float | None:
+def _feature_length(recipe: Recipe, sample: DeviceData, defaults: int) -> float | None:
     """The root mean square norm of what the first trained layer sees, where that is fixed."""
     encoder = recipe.encoder
     if not encoder.given_features:
@@ -95,16 +108,25 @@ def _feature_length(recipe: Recipe, sample: DeviceData) -> float | None:
     data = sample.inputs(recipe).training
     flatten, _ = build_encoder(replace(encoder, dim=None), data.shape)
     batches = data.train.feed.in_order(1024)
-    total = sum(flatten(data.standardise(b)).cpu().double().square().sum().item() for b in batches)
-    mean_square = total / len(data.train.labels) or 1.0
+    squares = torch.cat(
+        [flatten(data.standardise(b)).cpu().double().square().sum(1) for b in batches]
+    )
+    if defaults > 1:
+        squares = squares.clamp_max(squares.quantile(_ORDINARY_ROWS, interpolation="lower"))
+    mean_square = squares.mean().item() or 1.0
+    if defaults > 1 and not _SOUND_LENGTHS[0] < math.sqrt(mean_square) < _SOUND_LENGTHS[1]:
+        raise InputError(
+            f"A typical vector's norm is {math.sqrt(mean_square):.1e}, whose square float32 cannot "
+            "hold in training. Rescale the features to a norm near 1, or use encoder=mlp."
+        )
     # To a power of two, so that rounding on another machine leads to the same runs.
     return math.sqrt(2.0 ** round(math.log2(mean_square)))
 
 
-def _ranges(recipe: Recipe, length: float | None) -> tuple[dict[str, Range], float]:
+def _ranges(recipe: Recipe, length: float | None, defaults: int) -> tuple[dict[str, Range], float]:
     """The usual ranges, moved so that rescaling fixed features changes no arm's chances."""
     head, fixed = recipe.head, recipe.encoder.fixed
-    rates, decays = _RANGES[recipe.optim.name]
+    rates, decays = _RANGES[defaults][recipe.optim.name]
     factor = 1.0
     if length is not None and not (fixed and (head.scaled or head.own)):
         factor = _USUAL_SQUARED_NORM / length**2

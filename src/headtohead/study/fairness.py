@@ -14,8 +14,11 @@ def unequal_treatment(arms: Sequence[TestedArm]) -> Iterator[str]:
     for key in dict.fromkeys(key for each in settings for key in each):
         if not plays(Recipe, key, Part.PER_ARM | Part.TREATMENT):
             yield from unmatched(key + " is", arms, [each.get(key) for each in settings])
-    tried = [len(arm.candidates) or 1 for arm in arms]
-    yield from unmatched("The number of settings tried is", arms, tried)
+    tried = [arm.trials or 1 for arm in arms]
+    steps = [arm.tuning_steps for arm in arms]
+    yield from unmatched("The number of settings tried is", arms, tried) or (
+        unmatched("The number of steps in tuning is", arms, steps) if all(steps) else ()
+    )
     for name in _TUNED_FOR_EVERY_ARM:
         tuned = [arm.spec.name for arm in arms if arm.candidates and name in arm.spec.search]
         fixed = [arm.spec.name for arm in arms if arm.spec.name not in tuned]

@@ -1,29 +1,69 @@
-"""Which folder a study belongs in."""
+"""Which folder a study belongs in, and what a folder that exists settles."""
 
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 from headtohead.errors import InputError
-from headtohead.spec.study import StudySpec
+from headtohead.spec.study import DEFAULTS, SEEDS_ON_ONE_SPLIT, Request, StudySpec
 from headtohead.store.files import digest
 from headtohead.store.manifest import StudyManifest
 from headtohead.store.studies import DEFAULT_PARENT, StudyFolder
 from headtohead.study.plan import Plan
-from headtohead.study.preparation import Prepared
+from headtohead.study.preparation import Loaded, Prepared, prepare
 
 
-def find_folder(prepared: Prepared, parent: Path | None = None) -> StudyFolder:
-    """`out`, or the first default folder under `parent` that holds this study or none."""
-    plan = prepared.plan
-    if parent is None and prepared.request.out is not None:
-        folder = StudyFolder(Path(prepared.request.out))
-        refuse_conflict(folder, folder.open(StudyManifest), plan)
-        return folder
-    folders = (StudyFolder((parent or DEFAULT_PARENT) / name) for name in _names(prepared))
-    return next(folder for folder in folders if not _conflict(folder.open(StudyManifest), plan))
+def locate(
+    request: Request, remote: bool, parent: Path | None = None
+) -> tuple[Prepared, StudyFolder]:
+    """The study, in `out` or in the first default folder under `parent` that holds it or none."""
+    loaded: Loaded = {}
+    if parent is None and request.out is not None:
+        folder = StudyFolder(Path(request.out))
+        manifest = folder.open(StudyManifest)
+        prepared = prepare(_continuing(request, manifest.first), remote, loaded)
+        refuse_conflict(folder, manifest, prepared.plan)
+        return prepared, folder
+    parent = parent or DEFAULT_PARENT
+    if request.repeats == "auto" and (older := _older_study(parent, request)):
+        # Its ranges and its split are in its name, so only its own defaults find it.
+        prepared = prepare(_continuing(request, older), remote, loaded)
+        folder = _first_free(prepared, parent)
+        if folder.exists():
+            return prepared, folder
+    prepared = prepare(request, remote, loaded)
+    return prepared, _first_free(prepared, parent)
+
+
+def _continuing(request: Request, saved: StudySpec | None) -> Request:
+    """`request`, with every `auto` settled as in a folder that began with `saved`."""
+    if saved is None:
+        return request
+    repeats, seeds = request.repeats, request.seeds
+    if saved.repeats and repeats == "auto":  # seeds alone counts an arm's final runs
+        repeats, seeds = saved.repeats if seeds == "auto" else -(-seeds // saved.seeds), saved.seeds
+    elif seeds == "auto":
+        seeds = SEEDS_ON_ONE_SPLIT if saved.defaults == 1 else saved.seeds
+    return replace(request.under(saved.defaults), repeats=repeats, seeds=seeds)
+
+
+def _older_study(parent: Path, request: Request) -> StudySpec | None:
+    """Any study under `parent` with this one's label, from before today's defaults."""
+    for path in sorted(parent.glob(f"{_label(request)}-*/study.json")):
+        with suppress(InputError):
+            saved = StudyFolder(path.parent).open(StudyManifest).first
+            if saved and saved.defaults < DEFAULTS:
+                return saved
+    return None
+
+
+def _first_free(prepared: Prepared, parent: Path) -> StudyFolder:
+    folders = (StudyFolder(parent / name) for name in _names(prepared))
+    return next(f for f in folders if not _conflict(f.open(StudyManifest), prepared.plan))
 
 
 def refuse_conflict(folder: StudyFolder, manifest: StudyManifest, plan: Plan) -> None:
@@ -34,12 +74,22 @@ def refuse_conflict(folder: StudyFolder, manifest: StudyManifest, plan: Plan) ->
         )
 
 
+def _label(request: Request) -> str:
+    encoder = request.study.arms[0].recipe.encoder
+    label = f"{request.dataset.name[:40]}-{encoder.name or encoder.kind}"
+    return re.sub(r"[^\w.]+", "-", label).strip(".-")
+
+
 def _names(prepared: Prepared) -> Iterator[str]:
-    study, dataset = prepared.plan.study, prepared.data.dataset
-    encoder = study.arms[0].recipe.encoder
-    identity = digest([dataset.fingerprint, _identity(study), study.arms[0].identity])
-    label = re.sub(r"[^\w.]+", "-", f"{dataset.name[:40]}-{encoder.name or encoder.kind}")
-    yield (base := f"{label.strip('.-')}-{identity[:8]}")
+    study = prepared.plan.study
+    identity: list[object] = [
+        prepared.plan.splits[0].whole,
+        _identity(study),
+        study.arms[0].identity,
+    ]
+    if study.defaults > 1:
+        identity.append([study.defaults, study.repeats is None])
+    yield (base := f"{_label(prepared.request)}-{digest(identity)[:8]}")
     yield from (f"{base}-{number}" for number in count(2))
 
 
@@ -50,7 +100,9 @@ def _identity(study: StudySpec) -> dict[str, Any]:
 
 
 def _conflict(manifest: StudyManifest, plan: Plan) -> str | None:
-    """How `plan` differs from the folder's, in more than its seeds, trials and choice of arms."""
+    """How `plan` differs from the folder's, in more than its budget and choice of arms."""
+    if manifest.first and (manifest.first.repeats is None) != (plan.study.repeats is None):
+        return "it has one split, and this has repeats" if plan.study.repeats else "it has repeats"
     if any(
         old.fingerprint != new.whole for old, new in zip(manifest.splits, plan.splits, strict=False)
     ):

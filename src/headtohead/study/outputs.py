@@ -12,7 +12,7 @@ from headtohead.store.results import Results
 from headtohead.store.studies import StudyFolder
 from headtohead.study.saved_study import tested_in
 from headtohead.study.saved_sweep import saved_sweep
-from headtohead.study.tested import TestedArm
+from headtohead.study.tested import Tested, TestedArm
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,32 +28,42 @@ class RunOutputs:
     features: np.ndarray | None  # [N, D], before normalisation
     val_logits: np.ndarray
     val_labels: np.ndarray
+    repeat: int = 0  # folds differ in their test examples
 
     def arrays(self) -> dict[str, Any]:
         """By the names that `audit` and its .npz files use."""
-        return {k: np.asarray(v) for k, v in vars(self).items() if k != "seed" and v is not None}
+        arrays = {k: v for k, v in vars(self).items() if k not in ("seed", "repeat")}
+        return {name: np.asarray(values) for name, values in arrays.items() if values is not None}
 
 
 def final_outputs(path: Path | None, results: Results, arm: str) -> list[RunOutputs | None]:
     """None stands for a run that diverged."""
     if path is not None and StudyFolder(path).exists():
-        for tested in _tested_arms(StudyFolder(path)):
-            if (tested.spec.name, list(tested.finals)) == (arm, results.arms[arm].runs):
-                tested.reader.verify(tested.finals)
-                return [_outputs(tested, run) for run in tested.finals]
+        for tested in _comparisons(StudyFolder(path)):
+            repeats = tested.of(arm)
+            if (
+                repeats
+                and [run for each in repeats for run in each.finals] == results.arms[arm].runs
+            ):
+                repeats[0].reader.verify(results.arms[arm].runs)
+                return [
+                    _outputs(each, run, at)
+                    for at, each in enumerate(repeats)
+                    for run in each.finals
+                ]
     raise InputError(
         "These results lie apart from their runs. Use Result.open on the folder that compare or "
         "train printed."
     )
 
 
-def _outputs(arm: TestedArm, run: str) -> RunOutputs | None:
+def _outputs(arm: TestedArm, run: str, repeat: int) -> RunOutputs | None:
     model = arm.tested(run)
     test, val = model.test, model.val
     if test is None or val is None:
         return None
     columns = (test.logits, test.labels, test.ids, test.groups, test.features)
-    return RunOutputs(model.seed, arm.reader.data.classes, *columns, val.logits, val.labels)
+    return RunOutputs(model.seed, arm.reader.data.classes, *columns, val.logits, val.labels, repeat)
 
 
 def arms_that_adjust(file: Path) -> list[str]:
@@ -64,14 +74,13 @@ def arms_that_adjust(file: Path) -> list[str]:
         return []
     if not isinstance(folder.read(), StudyManifest):
         return []
-    using = (arm.spec for arm in _tested_arms(folder) if run.name in arm.finals)
+    arms = (arm for each in _comparisons(folder) for arms in each.repeats for arm in arms)
+    using = (arm.spec for arm in arms if run.name in arm.finals)
     return sorted({arm.name for arm in using if arm.adjust != "none"})
 
 
-def _tested_arms(folder: StudyFolder) -> list[TestedArm]:
+def _comparisons(folder: StudyFolder) -> list[Tested]:
     manifest = folder.read()
     if not isinstance(manifest, StudyManifest):
-        return [arm for saved in saved_sweep(folder) for arm in saved.current.arms]
-    return [
-        arm for each in manifest.rounds.values() for arm in tested_in(folder, manifest, each).arms
-    ]
+        return [saved.current for saved in saved_sweep(folder)]
+    return [tested_in(folder, manifest, each) for each in manifest.rounds.values()]

@@ -1,16 +1,17 @@
 """Which runs a study consists of."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch.quasirandom import SobolEngine
 
 from headtohead.spec.parse import updated
 from headtohead.spec.run import Recipe, RunSpec
-from headtohead.spec.study import SEARCH_KEYS, TUNING_SEED, ArmSpec, Range, StudySpec
+from headtohead.spec.study import LONGER, SEARCH_KEYS, TUNING_SEED, ArmSpec, Range, StudySpec
 from headtohead.store.manifest import Score
-from headtohead.study.tuning import Evaluate, Proposal, Settings, Slot, full
+from headtohead.study.tuning import STRATEGIES, Evaluate, Proposal, Settings, Slot
 
 
 @dataclass(frozen=True)
@@ -30,12 +31,18 @@ class Plan:
     def slots(self) -> list[Slot]:
         return [(repeat, arm.name) for repeat in range(len(self.splits)) for arm in self.study.arms]
 
+    @property
+    def checks_budget(self) -> bool:
+        return self.study.defaults > 1 and all(arm.recipe.encoder.dense for arm in self.study.arms)
+
     def arm(self, name: str) -> ArmSpec:
         return next(arm for arm in self.study.arms if arm.name == name)
 
     def tune(self, evaluate: Evaluate) -> None:
         if self.study.trials:
-            full({slot: self.search_points(slot) for slot in self.slots}, evaluate)
+            points = {slot: self.search_points(slot) for slot in self.slots}
+            epochs = self.study.arms[0].recipe.epochs
+            STRATEGIES[self.study.tuning](points, evaluate, epochs, self.study.metric)
 
     def tuning_runs(self) -> list[RunSpec]:
         """The runs that tuning would ask for if all trials tied."""
@@ -51,26 +58,50 @@ class Plan:
     def trial(self, slot: Slot, proposal: Proposal) -> RunSpec:
         repeat, arm = slot
         recipe = _with(self.arm(arm), proposal.settings)
-        return RunSpec(recipe, TUNING_SEED, "trial", self.splits[repeat].tuning)
+        recipe = replace(recipe, epochs=proposal.epochs or recipe.epochs)
+        data, number = self.splits[repeat].tuning, self.study.repeat_numbers[repeat]
+        return RunSpec(recipe, TUNING_SEED - repeat, "trial", data, number)
 
     def final_runs(self, arm: ArmSpec, settings: Settings, repeat: int = 0) -> list[RunSpec]:
         recipe, data = _with(arm, settings), self.splits[repeat].whole
-        return [RunSpec(recipe, seed, "final", data) for seed in self.study.final_seeds]
+        seeds, number = self.study.final_seeds(repeat), self.study.repeat_numbers[repeat]
+        return [RunSpec(recipe, seed, "final", data, number) for seed in seeds]
+
+    def longer(self, final: RunSpec) -> RunSpec:
+        """A final run again, with more epochs and no test split."""
+        recipe = replace(final.recipe, epochs=LONGER * final.recipe.epochs)
+        data = self.splits[final.repeat or 0].tuning
+        return replace(final, recipe=recipe, role="trial", data_fingerprint=data)
 
     def search_points(self, slot: Slot) -> list[Settings]:
         """The first Sobol points, so that a larger budget keeps a smaller one's trials.
 
         A dimension's place depends on its name alone, which gives all arms the same points on the
-        dimensions that they share. The sequence's corner is skipped: it starts in the middle.
+        dimensions that they share. Each repeat scrambles its own sequence. Without repeats it is
+        not scrambled, and its corner is skipped: it starts in the middle.
         """
         search = self.arm(slot[1]).search
         count = self.study.trials if search else min(self.study.trials, 1)  # nothing to vary
         names = [*SEARCH_KEYS, *sorted(set(search) - set(SEARCH_KEYS))]
-        points = SobolEngine(len(names)).draw(count + 1, dtype=torch.float64)[1:].tolist()
+        if self.study.repeats is None:
+            points = SobolEngine(len(names)).draw(count + 1, dtype=torch.float64)[1:].tolist()
+        else:
+            points = _scrambled(len(names), count, [self.study.seed, slot[0]]).tolist()
         spans = {name: span for name, span in search.items() if isinstance(span, Range)}
         return [
             {name: span.at(p[names.index(name)]) for name, span in spans.items()} for p in points
         ]
+
+
+def _scrambled(dimensions: int, count: int, seed: list[int]) -> np.ndarray:
+    """Sobol points under a random digital shift, which keeps their evenness.
+
+    torch's own scrambling changes every dimension when one is added, which would unpair the arms.
+    """
+    scale = 2**SobolEngine.MAXBIT
+    points = SobolEngine(dimensions).draw(count, dtype=torch.float64).numpy() * scale
+    shifts = np.random.RandomState(seed).randint(scale, size=dimensions, dtype=np.int64)
+    return (points.astype(np.int64) ^ shifts) / scale
 
 
 def _with(arm: ArmSpec, settings: Settings) -> Recipe:

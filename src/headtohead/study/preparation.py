@@ -1,5 +1,6 @@
 """Everything that happens before training: load, check, resolve every `auto` and plan."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,14 +8,16 @@ import torch
 
 from headtohead.analysis.metrics import deciding_metric
 from headtohead.analysis.verdict import tolerance_of
+from headtohead.cautions import Caution
+from headtohead.data.faults import find_faults
 from headtohead.data.kinds import VECTORS
-from headtohead.data.load import load_dataset
+from headtohead.data.load import read_data
 from headtohead.errors import InputError
 from headtohead.models.own import add_import_paths
 from headtohead.report.style import check_style
 from headtohead.spec.limits import check_limit
 from headtohead.spec.parse import plain
-from headtohead.spec.study import Range, Request
+from headtohead.spec.study import FOLDS, SEEDS_ON_ONE_SPLIT, Range, Request, StudySpec
 from headtohead.store.files import digest
 from headtohead.store.manifest import DataSummary, ExtraInfo
 from headtohead.store.results import Sizes
@@ -26,27 +29,39 @@ from headtohead.training.bundle import initial_network
 from headtohead.training.devices import choose_device
 from headtohead.training.inputs import DeviceData
 from headtohead.training.jobs import Launcher
+from headtohead.training.repeats import Splits
 
 _SAMPLED_IMAGES, _SAMPLED_VECTORS = 256, 20_000
+_MOST_TO_REPEAT = 100_000  # training examples, unless repeats are asked for
+Loaded = dict[str, tuple[Splits, dict[int | None, DeviceData]]]  # with samples of first splits
 
 
 @dataclass(frozen=True)
 class Prepared:
     request: Request
     plan: Plan
-    data: DeviceData
+    splits: Splits
     sample: DeviceData
 
-    def runner(self, folder: StudyFolder, launcher: Launcher | None) -> Runner:
-        return Runner(folder, self.request.dataset, self.request.runtime, self.data, launcher)
+    @property
+    def data(self) -> DeviceData:
+        """The first repeat's split."""
+        return self.splits[self.plan.study.repeat_numbers[0]]
 
-    def save_data(self, folder: StudyFolder) -> DataSummary:
-        """Save the split, and return what a report needs to know of the data."""
-        dataset = self.data.dataset
+    def runner(self, folder: StudyFolder, launcher: Launcher | None) -> Runner:
+        return Runner(folder, self.splits, launcher)
+
+    def save_data(self, folder: StudyFolder) -> list[DataSummary]:
+        """Save each repeat's split, and return what a report needs to know of it."""
+        return [self._saved(folder, repeat) for repeat in self.plan.study.repeat_numbers]
+
+    def _saved(self, folder: StudyFolder, repeat: int | None) -> DataSummary:
+        dataset = self.splits[repeat].dataset
         parts = {"train": dataset.train, "val": dataset.val, "test": dataset.test}
         folder.save_split(
             dataset.fingerprint, {name: part.ids.tolist() for name, part in parts.items()}
         )
+        fold = repeat is not None and not self.splits.source.has_test
         return DataSummary(
             name=dataset.name,
             spec=plain(self.request.dataset),
@@ -60,13 +75,31 @@ class Prepared:
                 ExtraInfo(x.name, x.kind, x.corruption, x.severity) for x in dataset.extras
             ),
             notes=dataset.notes,
-            warnings=dataset.warnings,
+            # What one fold lacks, the others have.
+            warnings=[w for w in dataset.warnings if not (fold and w.kind == "untested_classes")],
+            fold=fold,
         )
 
+    def faults(self, repeat: int) -> list[Caution]:
+        """In the vectors that a repeat trains and validates on, as its first layer gets them."""
+        recipe = self.plan.study.arms[0].recipe
+        data = self.splits[self.plan.study.repeat_numbers[repeat]]
+        inputs, dataset = data.inputs(recipe), data.dataset
+        if len(inputs.shape) > 1 or (recipe.encoder.frozen and self.splits.trains_elsewhere):
+            return []
+        seen = inputs.training
+        batches = (b for part in (seen.train, seen.val) for b in part.feed.in_order(4096))
+        vectors = np.concatenate([seen.standardise(batch).cpu().numpy() for batch in batches])
+        labels = np.concatenate([dataset.train.labels, dataset.val.labels])
+        ids = np.concatenate([dataset.train.ids, dataset.val.ids])
+        eps = max(arm.recipe.head.eps for arm in self.plan.study.arms)
+        names = (
+            dataset.feature_names if len(dataset.feature_names or ()) == vectors.shape[1] else None
+        )
+        return list(find_faults(vectors, labels, ids, names, eps, recipe.encoder.kind != "mlp"))
 
-def prepare(
-    request: Request, remote: bool, cache: dict[str, tuple[DeviceData, DeviceData]] | None = None
-) -> Prepared:
+
+def prepare(request: Request, remote: bool, cache: Loaded | None = None) -> Prepared:
     """`remote`: jobs run elsewhere, on a device that may not be here. `cache` spares reloading."""
     tolerance = tolerance_of(deciding_metric(request.study.metric), request.study.tolerance)
     check_style()
@@ -75,24 +108,37 @@ def prepare(
     cache = {} if cache is None else cache
     key = digest([plain(request.dataset), plain(request.runtime)])
     if key not in cache:
-        loaded = DeviceData(load_dataset(request.dataset), request.runtime, device)
-        count = max(_SAMPLED_IMAGES, request.study.arms[0].recipe.batch_size)
-        cache[key] = (
-            loaded,
-            loaded.sampled(_SAMPLED_VECTORS if loaded.dataset.kind == VECTORS else count),
-        )
-    loaded, sample = cache[key]
-    recipe = request.study.arms[0].recipe
-    steps = recipe.epochs * recipe.steps_per_epoch(len(loaded.dataset.train))
+        cache[key] = Splits(read_data(request.dataset), request.runtime, device), {}
+    splits, samples = cache[key]
+    study = _with_counts(request, splits)
+    datasets = (splits[repeat].dataset for repeat in study.repeat_numbers)
+    fingerprints = [Fingerprints(each.tuning_fingerprint, each.fingerprint) for each in datasets]
+    recipe, first = study.arms[0].recipe, study.repeat_numbers[0]
+    if first not in samples:
+        vectors = splits.source.kind == VECTORS
+        count = _SAMPLED_VECTORS if vectors else max(_SAMPLED_IMAGES, recipe.batch_size)
+        samples[first] = splits[first].sampled(count)
+    steps = recipe.epochs * recipe.steps_per_epoch(len(splits[first].dataset.train))
     check_limit("The number of steps in a run", steps, "Lower epochs, or raise batch_size.")
     arms = tuple(
-        resolve_auto(arm, request.dataset, sample, training_device) for arm in request.study.arms
+        resolve_auto(arm, request.dataset, samples[first], training_device, study.defaults)
+        for arm in study.arms
     )
-    dataset = loaded.dataset
-    study = replace(request.study, arms=arms, tolerance=tolerance)
-    plan = Plan(study, [Fingerprints(dataset.tuning_fingerprint, dataset.fingerprint)])
-    _check_models(plan, sample)
-    return Prepared(request, plan, loaded, sample)
+    plan = Plan(replace(study, arms=arms, tolerance=tolerance), fingerprints)
+    _check_models(plan, samples[first])
+    return Prepared(request, plan, splits, samples[first])
+
+
+def _with_counts(request: Request, splits: Splits) -> StudySpec:
+    """The study with its numbers of repeats and seeds."""
+    study, repeats, seeds = request.study, request.repeats, request.seeds
+    if repeats != "auto":
+        return replace(study, repeats=repeats, seeds=1 if seeds == "auto" else seeds)
+    if seeds == "auto" and study.arms[0].recipe.encoder.dense and splits.source.suits_repeats:
+        with suppress(InputError):  # the groups may leave a fold without some class
+            if max(len(splits[repeat].dataset.train) for repeat in range(FOLDS)) <= _MOST_TO_REPEAT:
+                return replace(study, repeats=FOLDS, seeds=1)
+    return replace(study, seeds=SEEDS_ON_ONE_SPLIT if seeds == "auto" else seeds)
 
 
 def _devices(name: str, remote: bool) -> tuple[torch.device, torch.device]:

@@ -75,7 +75,7 @@ class Result(Mapping[str, Any]):
         return methods(self._view)
 
     def frame(self, name: str = "metrics") -> "pd.DataFrame":
-        """A tidy frame: metrics, comparisons, per_class, trials, curves or extras."""
+        """A tidy frame: metrics, comparisons, pairs, per_class, trials, curves or extras."""
         import pandas as pd
 
         if name not in FRAMES:

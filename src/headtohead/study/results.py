@@ -1,24 +1,35 @@
 """From a saved comparison to its results: the planned one, and beside it any that came later."""
 
-from collections.abc import Iterator, Sequence
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from statistics import fmean
 
-from headtohead.analysis.records import ArmRecord, Evidence, LazyRecords
+from headtohead.analysis.records import ArmRecord, Evidence, LazyRecords, SeedRecord
 from headtohead.analysis.results import analyse, judge
 from headtohead.cautions import Caution
 from headtohead.spec.parse import flatten
-from headtohead.spec.study import SEARCH_KEYS, ArmSpec, Range
-from headtohead.store.results import Arm, Decision, Planned, Protocol, Results, SearchRange, Trial
+from headtohead.spec.study import FOLDS, SEARCH_KEYS, ArmSpec, Range
+from headtohead.store.results import (
+    Arm,
+    ArmRepeat,
+    Decision,
+    Planned,
+    Protocol,
+    Results,
+    SearchRange,
+    Trial,
+)
 from headtohead.store.runs import RunRecord
 from headtohead.study.adjust import METHODS, adjusted_contract
 from headtohead.study.arm_warnings import (
     arm_warnings,
     few_trials,
-    unstable_winner,
+    unequal_ranges,
     version_warnings,
 )
+from headtohead.study.checks import objection, unchecked_budget
 from headtohead.study.describe import caveat, describe_arm, differences, settings_of
 from headtohead.study.tested import Saved, Tested, TestedArm
 
@@ -31,20 +42,23 @@ _PATHS = ("dataset.path", "dataset.shifted.", "dataset.unseen.", "dataset.episod
 
 
 def results_of(saved: Saved) -> Results:
-    baseline = saved.current.arms[0]
+    tested, baseline = saved.current, saved.current.arms[0]
     data, encoder = baseline.reader.data, baseline.spec.recipe.encoder
 
     def given_verdicts(decision: Decision) -> list[Caution]:
-        trials = len(baseline.candidates) if saved.kind == "study" else 0
+        trials = baseline.trials if saved.kind == "study" else 0
         found = list(few_trials(trials, [each.verdict for each in decision.comparisons]))
+        found += unchecked_budget(tested, decision.comparisons)
         return [_EXPLORATORY, *found] if saved.exploratory else found
 
     title = f"{data.name}, {encoder.name or encoder.kind}{encoder.depth or ''}"
-    results = analyse(evidence_of(saved.current), saved.kind, title, given_verdicts)
+    evidence = replace(evidence_of(tested), adds_repeats=_adds_repeats(saved))
+    results = analyse(evidence, saved.kind, title, given_verdicts)
+    sizes = replace(data.sizes, test=results.data.sizes.test or data.sizes.test)
     about = {"name": data.name, "fingerprint": data.fingerprint, "notes": data.notes}
     return replace(
         results,
-        data=replace(results.data, sizes=data.sizes, **about),  # type: ignore[arg-type]
+        data=replace(results.data, sizes=sizes, **about),  # type: ignore[arg-type]
         protocol=_protocol(saved),
         exploratory=saved.exploratory,
         planned=_planned(saved.planned) if saved.planned else None,
@@ -55,91 +69,128 @@ def results_of(saved: Saved) -> Results:
 def evidence_of(tested: Tested) -> Evidence:
     baseline = tested.arms[0]
     reader = baseline.reader
-    reader.verify(run for arm in tested.arms for run in arm.finals)
-    return Evidence(
-        arms=[_arm_record(arm, baseline.spec) for arm in tested.arms],
+    reader.verify(
+        run for arms in tested.repeats for arm in arms for run in (*arm.finals, *arm.longer)
+    )
+    evidence = Evidence(
+        arms=[_arm_record(tested.of(arm.spec.name), baseline.spec) for arm in tested.arms],
         classes=reader.data.classes,
         metric=baseline.metric,
         tolerance=tested.tolerance,
         train_counts=reader.train_counts,
         extras=reader.data.extras,
         unmatched=tested.unmatched,
-        warnings=[*reader.data.warnings, *tested.warnings, *_warnings(tested.arms)],
+        warnings=[*tested.faults, *_data_warnings(tested), *tested.warnings, *_warnings(tested)],
+        scope=tested.scope,
     )
+    if tested.defaults == 1:  # a saved study keeps its verdicts and its recommendation
+        return replace(evidence, ranks_by_validation=True)
+    return replace(evidence, objection=partial(objection, tested))
+
+
+def _adds_repeats(saved: Saved) -> str | None:
+    """The study's command with repeats, and so with a folder of its own."""
+    if saved.current.scope != "one_split":
+        return None
+    if saved.kind == "sweep":
+        return f"headtohead compare repeats={FOLDS}, with the same data and encoder."
+    words = shlex.split(saved.command)
+    words = [w for w in words if w.lstrip("+").partition("=")[0] not in ("seeds", "repeats", "out")]
+    return shlex.join([*words, f"repeats={FOLDS}"])
 
 
 def _planned(tested: Tested) -> Planned:
-    baseline = tested.arms[0]
     return Planned(
         **vars(judge(evidence_of(tested))),
         arms=[arm.spec.name for arm in tested.arms],
-        seeds=len(baseline.finals),
-        trials=len(baseline.candidates),
+        seeds=len(tested.arms[0].finals) * len(tested.repeats),
+        trials=tested.arms[0].trials,
+        repeats=len(tested.repeats),
     )
 
 
-def _warnings(arms: Sequence[TestedArm]) -> Iterator[Caution]:
-    for arm in arms:
-        data = arm.reader.data
-        yield from arm_warnings(arm.spec, arm.tuned_settings, arm.records, len(data.classes))
-        if arm.choice:
-            for trial in arm.kept_records(arm.candidates[arm.choice.winner].runs[:1]).values():
-                yield from unstable_winner(arm.spec.name, trial, arm.records, data.sizes.val or 1)
-    yield from version_warnings(_all_records(arms))
+def _data_warnings(tested: Tested) -> Iterator[Caution]:
+    """Of each kind, those of the first repeat that has any."""
+    shown: set[str] = set()
+    for number, arms in enumerate(tested.repeats, 1):
+        new = [each for each in arms[0].reader.data.warnings if each.kind not in shown]
+        shown |= {each.kind for each in new}
+        where = f"In repeat {number}: " if number > 1 else ""
+        yield from (replace(each, problem=where + each.problem) for each in new)
 
 
-def _all_records(arms: Sequence[TestedArm]) -> list[RunRecord]:
+def _warnings(tested: Tested) -> Iterator[Caution]:
+    for arm in tested.arms:
+        yield from arm_warnings(tested.of(arm.spec.name))
+    yield from unequal_ranges([arm.spec for arm in tested.arms if arm.candidates])
+    yield from version_warnings(_all_records(arm for arms in tested.repeats for arm in arms))
+
+
+def _all_records(arms: Iterable[TestedArm]) -> list[RunRecord]:
     records: dict[str, RunRecord] = {}
     for arm in arms:
-        records |= arm.kept_records(
-            [*arm.finals, *(r for each in arm.candidates for r in each.runs)]
-        )
+        trials = (run for each in arm.candidates for run in each.runs)
+        records |= arm.kept_records([*arm.finals, *trials])
     return list(records.values())
 
 
 def _protocol(saved: Saved) -> Protocol:
-    arms, baseline = saved.current.arms, saved.current.arms[0]
-    settings, records = [settings_of(arm.spec) for arm in arms], _all_records(arms)
+    tested, baseline = saved.current, saved.current.arms[0]
+    settings = [settings_of(arm.spec) for arm in tested.arms]
+    records = _all_records(arm for arms in tested.repeats for arm in arms)
     shared = {k: v for k, v in settings[0].items() if all(s.get(k, v) == v for s in settings)}
     data = flatten({"dataset": baseline.reader.data.spec})
     shared |= {k: v for k, v in data.items() if not k.startswith(_PATHS) and v is not None}
     return Protocol(
         command=saved.command,
-        trials=len(baseline.candidates),
-        seeds=[record.spec.seed for record in baseline.records],
+        trials=baseline.trials,
+        seeds=[record.spec.seed for arm in tested.of(baseline.spec.name) for record in arm.records],
         epochs=baseline.spec.recipe.epochs,
         steps=baseline.records[0].steps,
         shared=shared,
         versions=baseline.records[0].versions,
         devices=sorted({record.device for record in records}),
         seconds=sum(record.seconds for record in records),
+        repeats=len(tested.repeats),
+        tuning=tested.tuning,
     )
 
 
-def _arm_record(arm: TestedArm, baseline: ArmSpec) -> ArmRecord:
-    head = arm.spec.recipe.head
+def _arm_record(repeats: Sequence[TestedArm], baseline: ArmSpec) -> ArmRecord:
+    spec, info = repeats[0].spec, _description(repeats, baseline)
+
+    def tested(arm: TestedArm, run: str, number: int) -> SeedRecord:
+        repeat = number if len(repeats) > 1 else None
+        return replace(arm.tested(run), repeat=repeat, train_counts=arm.reader.train_counts)
+
+    loaders = [
+        partial(tested, arm, run, at) for at, arm in enumerate(repeats) for run in arm.finals
+    ]
+    scores = [each.validation_score for each in info.repeats if each.validation_score is not None]
     return ArmRecord(
-        name=arm.spec.name,
-        seeds=LazyRecords([partial(arm.tested, run) for run in arm.finals]),
-        validation_score=arm.validation_score(arm.finals).score,
-        plain_linear=head.plain_linear and arm.spec.adjust != "nearest_mean",
-        eps=head.eps,
-        info=_description(arm, baseline),
+        name=spec.name,
+        seeds=LazyRecords(loaders),
+        validation_score=fmean(scores) if len(scores) == len(repeats) else None,
+        plain_linear=spec.recipe.head.plain_linear and spec.adjust != "nearest_mean",
+        eps=spec.recipe.head.eps,
+        info=info,
     )
 
 
-def _description(arm: TestedArm, baseline: ArmSpec) -> Arm:
-    spec, records = arm.spec, arm.records
-    used, relevant = records[0].spec.recipe.settings, settings_of(replace(spec, search={}))
-    chosen = {name: used[key] for name, key in SEARCH_KEYS.items() if key in relevant}
-    chosen |= arm.tuned_settings
-    if spec.adjust in METHODS:
-        chosen[METHODS[spec.adjust].setting] = arm.strength
+def _description(repeats: Sequence[TestedArm], baseline: ArmSpec) -> Arm:
+    first, spec = repeats[0], repeats[0].spec
+    records, each_repeat = [r for arm in repeats for r in arm.records], list(map(_repeat, repeats))
     scales = [r.scale for r in records if r.scale is not None and r.diverged_at is None]
-    scores, winner = (arm.choice.scores, arm.choice.winner) if arm.choice else ((), None)
+    steps = sum(arm.tuning_steps for arm in repeats)
+    steps += sum(
+        record.steps
+        for arm in repeats
+        for run, record in zip(arm.finals, arm.records, strict=True)
+        if not any(run in each.runs for each in arm.candidates)  # a sweep tests its own trials
+    )
     return Arm(
-        trials=len(arm.candidates),
-        chosen=chosen,
+        trials=first.trials,
+        chosen=each_repeat[0].chosen,
         description=describe_arm(spec),
         note=caveat(spec),
         adjust=None if spec.adjust == "none" else spec.adjust,
@@ -148,15 +199,34 @@ def _description(arm: TestedArm, baseline: ArmSpec) -> Arm:
         scale_policy=spec.recipe.scale.policy if spec.recipe.scale else None,
         scale=fmean(scales) if scales else None,
         search={
-            name: SearchRange(span.low, span.high, span.log)
+            name: SearchRange(span.low, span.high, span.log, name in spec.automatic)
             for name, span in spec.search.items()
-            if isinstance(span, Range) and arm.candidates
+            if isinstance(span, Range) and first.candidates
         },
-        tuning=[
-            Trial(candidate.settings, score.score, score.nll, score.diverged, index == winner)
-            for index, (candidate, score) in enumerate(zip(arm.candidates, scores, strict=True))
-        ],
-        runs=list(arm.finals),
+        tuning=each_repeat[0].tuning,
+        runs=[run for arm in repeats for run in arm.finals],
         validity_by_run=[record.validity for record in records],
         skipped_steps=sum(record.skipped_steps for record in records),
+        repeats=each_repeat,
+        steps=steps,
+        seconds=sum(record.seconds for record in _all_records(repeats)),
+    )
+
+
+def _repeat(arm: TestedArm) -> ArmRepeat:
+    used, relevant = arm.records[0].spec.recipe.settings, settings_of(replace(arm.spec, search={}))
+    chosen = {name: used[key] for name, key in SEARCH_KEYS.items() if key in relevant}
+    chosen |= arm.tuned_settings
+    if arm.spec.adjust in METHODS:
+        chosen[METHODS[arm.spec.adjust].setting] = arm.strength
+    scores, winner = (arm.choice.scores, arm.choice.winner) if arm.choice else ((), None)
+    return ArmRepeat(
+        seeds=[record.spec.seed for record in arm.records],
+        runs=list(arm.finals),
+        chosen=chosen,
+        validation_score=arm.validation_score(arm.finals).score,
+        tuning=[
+            Trial(each.settings, score.score, score.nll, score.diverged, at == winner, each.epochs)
+            for at, (each, score) in enumerate(zip(arm.candidates, scores, strict=True))
+        ],
     )

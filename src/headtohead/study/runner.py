@@ -6,22 +6,20 @@ from pathlib import Path
 
 from headtohead.progress import Advance, say, track
 from headtohead.prose import counted
-from headtohead.spec.data import DataSpec
-from headtohead.spec.run import RunSpec, Runtime
+from headtohead.spec.run import RunSpec
 from headtohead.store.runs import begun_stacks, run_id
 from headtohead.store.studies import StudyFolder
 from headtohead.training.estimate import saved_bytes
 from headtohead.training.inputs import DeviceData
 from headtohead.training.jobs import Job, Launcher, discard_damaged_checkpoint, execute
 from headtohead.training.packing import pack
+from headtohead.training.repeats import Splits
 
 
 @dataclass(frozen=True)
 class Runner:
     folder: StudyFolder
-    dataset: DataSpec
-    runtime: Runtime
-    data: DeviceData
+    splits: Splits
     launcher: Launcher | None  # None: one job after another, in this process
 
     def finish(self, label: str, specs: Sequence[RunSpec]) -> None:
@@ -56,28 +54,25 @@ class Runner:
         # A begun stack goes on with the members that it had, so that it gives the same numbers.
         for begun in begun_stacks(self.folder.path):
             members = set(begun.members)
-            largest = self.runtime.stack_size
+            largest = self.splits.runtime.stack_size
             allowed = largest == "auto" or len(members) <= largest
             if allowed and members <= wanted.keys() and members & left.keys():
                 stacks.append([wanted[key] for key in begun.members])
                 left = {key: spec for key, spec in left.items() if key not in members}
-        stacks += pack(list(left.values()), self.runtime, self.data.device, self._sizes)
-        root = self.folder.path.resolve()
-        return [Job(root, self.dataset, tuple(stack), self.runtime) for stack in stacks]
+        stacks += pack(list(left.values()), self.splits)
+        root, dataset = self.folder.path.resolve(), self.splits.source.spec
+        return [Job(root, dataset, tuple(stack), self.splits.runtime) for stack in stacks]
 
     def disk_needed(self, specs: Sequence[RunSpec], sample: DeviceData) -> int:
         """About how many bytes the unfinished runs among `specs` will take."""
         left = [spec for job in self.jobs(specs) for spec in job.runs]
-        return saved_bytes(left, self.data.dataset, sample)
-
-    def _sizes(self, spec: RunSpec) -> tuple[tuple[int, ...], int]:
-        return self.data.inputs(spec.recipe).shape, len(self.data.dataset.classes)
+        return saved_bytes(left, self.splits[specs[0].repeat].dataset, sample)
 
     def _encode_first(self, job: Job) -> None:
         """Encoding has a progress bar of its own, and is not done again by each worker."""
-        remote_gpu = job.runtime.device.startswith("cuda") and self.data.device.type != "cuda"
-        if not remote_gpu:
-            self.data.inputs(job.runs[0].recipe).encode(with_test=job.runs[0].role == "final")
+        for run in job.runs:
+            if run.recipe.encoder.frozen and not self.splits.trains_elsewhere:
+                self.splits[run.repeat].inputs(run.recipe).encode(with_test=run.role == "final")
 
     def _run_here(self, jobs: Sequence[Job], advance: Advance) -> None:
         pending = list(jobs)
@@ -89,7 +84,7 @@ class Runner:
                 job = pending[0]
                 say("Waiting for runs that another process is training.")
             pending.remove(job)
-            execute(job, advance, self.data)
+            execute(job, advance, self.splits)
 
     def _discard_damaged(self, specs: Sequence[RunSpec]) -> None:
         verified: set[Path] = set()

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from headtohead.errors import InputError
 from headtohead.report.view import View
 from headtohead.store import files
 from headtohead.store.manifest import SweepManifest
@@ -24,9 +25,13 @@ def overview_folder(folders: Sequence[Path]) -> Path:
     return DEFAULT_PARENT / f"overview-{files.digest([folder.name for folder in folders])[:8]}"
 
 
-def named_results(folders: Sequence[StudyFolder], parents: Sequence[Path]) -> dict[str, Results]:
+def named_results(
+    folders: Sequence[StudyFolder], parents: Sequence[Path], baseline: str | None = None
+) -> dict[str, Results]:
     """Studies keep the names and the order that an overview in `parents` gave them, as after -m."""
-    studies = [(folder.path, results) for folder in folders for results in _results(folder)]
+    studies = [
+        (folder.path, results) for folder in folders for results in _results(folder, baseline)
+    ]
     earlier = {name: each for path in parents for name, each in _overview_in(path).items()}
     named, others = {}, list(studies)
     for name, saved in earlier.items():
@@ -52,13 +57,18 @@ def _identity(results: Results) -> object:
     return results.title, results.metric, results.tolerance, results.command, runs
 
 
-def _results(folder: StudyFolder) -> list[Results]:
+def _results(folder: StudyFolder, baseline: str | None) -> list[Results]:
     kind = None if folder.exists() else saved_kind(folder.path)
+    if kind and baseline:
+        raise InputError(
+            f"--baseline needs a study's runs, and {folder.path} holds only results. Give the "
+            "studies' own folders; for an audit, repeat it with that arm first."
+        )
     if kind == "audit":  # these two have no runs, only their results
         return [from_json(_read(folder.path))]
     if kind == "overview":
         return list(_overview_in(folder.path).values())
-    return list(map(results_of, saved_comparisons(folder)))
+    return [results_of(saved.against(baseline)) for saved in saved_comparisons(folder)]
 
 
 def _overview_in(folder: Path) -> dict[str, Results]:

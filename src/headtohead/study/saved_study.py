@@ -5,6 +5,7 @@ from headtohead.errors import InputError, RunError
 from headtohead.prose import counted
 from headtohead.store.manifest import Round, StudyManifest
 from headtohead.store.studies import StudyFolder
+from headtohead.study.edges import majority
 from headtohead.study.fairness import unequal_treatment
 from headtohead.study.reader import RunReader
 from headtohead.study.tested import Saved, Tested, TestedArm, failures
@@ -47,15 +48,30 @@ def saved_study(folder: StudyFolder, round_: Round | None = None) -> Saved:
 
 
 def tested_in(folder: StudyFolder, manifest: StudyManifest, round_: Round) -> Tested:
-    study, (repeat,), reader = round_.study, round_.repeats, RunReader(folder, manifest.splits[0])
-    arms, unmatched = [], []
+    study, readers = round_.study, [RunReader(folder, data) for data in manifest.splits]
+    repeats: list[list[TestedArm]] = [[] for _ in round_.repeats]
+    unmatched = []
+
+    def finished(runs: tuple[str, ...]) -> tuple[str, ...]:
+        return runs if all(folder.run(run).finished() for run in runs) else ()
+
     for arm in study.arms:
-        finals = repeat.finals.get(arm.name)
-        if finals and all(folder.run(run).finished() for run in finals):
-            tuning = repeat.trials.get(arm.name, []), repeat.choices.get(arm.name)
-            arms.append(TestedArm(arm, reader, study.metric, finals, *tuning))
-        else:
+        if not all(finished(repeat.finals.get(arm.name, ())) for repeat in round_.repeats):
             unmatched.append(f"{arm.name} has no result, because some of its runs failed.")
+            continue
+        for arms, repeat, reader in zip(repeats, round_.repeats, readers, strict=False):
+            tuning = repeat.trials.get(arm.name, []), repeat.choices.get(arm.name)
+            finals, longer = repeat.finals[arm.name], finished(repeat.longer.get(arm.name, ()))
+            arms.append(TestedArm(arm, reader, study.metric, finals, *tuning, longer))
     tuned = study.trials and any(arm.search for arm in study.arms)
-    unmatched += unequal_treatment(arms)
-    return Tested(arms, study.tolerance, unmatched, [] if tuned else [_UNTUNED])
+    faulty = [repeat.faults for repeat in round_.repeats if repeat.faults]
+    return Tested(
+        repeats,
+        study.tolerance,
+        [*unmatched, *unequal_treatment(repeats[0])],
+        [] if tuned else [_UNTUNED],
+        study.defaults,
+        study.tuning,
+        faulty[0] if len(faulty) >= majority(len(repeats)) else (),
+        study.accept_data,
+    ).against(study.baseline)

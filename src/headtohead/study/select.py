@@ -3,10 +3,13 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
+from headtohead.analysis.estimate import UNDEFINED, Estimate, group_codes
 from headtohead.analysis.metrics import METRICS, deciding_metric
 from headtohead.spec.study import ArmSpec
 from headtohead.store.manifest import Choice, Score
-from headtohead.study.adjust import METHODS, adjusted
+from headtohead.study.adjust import adjusted, strengths
 from headtohead.study.reader import RunReader
 
 
@@ -38,7 +41,7 @@ def score(
     models = [reader.validation(run) for run in runs]
     if any(model.val is None for model in models):
         return Score(None, None, diverged=True)
-    grid = METHODS[arm.adjust].grid if arm.adjust in METHODS and strength is None else [strength]
+    grid: Sequence[float | None] = (strength is None and strengths(arm)) or [strength]
     scores = []
     for each in grid:
         changed = (
@@ -53,3 +56,23 @@ def score(
 def _mean(values: Sequence[float | None]) -> float | None:
     known = [value for value in values if value is not None and math.isfinite(value)]
     return sum(known) / len(known) if len(known) == len(values) else None
+
+
+def estimate(
+    arm: ArmSpec, runs: Sequence[str], reader: RunReader, metric: str, strength: float | None
+) -> Estimate:
+    """The runs' mean validation score with its influences, signed so that more is better."""
+    models = (
+        adjusted(
+            reader.validation(run), arm.adjust, strength, reader.train_counts, arm.recipe.head.eps
+        )
+        for run in runs
+    )
+    outputs = [model.val for model in models]
+    found = [METRICS[metric].estimate(each) if each else UNDEFINED for each in outputs]
+    value, influences = _mean([each.value for each in found]), [each.influence for each in found]
+    if value is None or outputs[0] is None or any(each is None for each in influences):
+        return UNDEFINED
+    sign = 1 if METRICS[metric].higher_is_better else -1
+    influence = sign * np.mean(np.array(influences), axis=0)
+    return Estimate(sign * value, influence, groups=group_codes(outputs[0].groups))

@@ -1,6 +1,7 @@
 """What is printed before training, and all that a dry run does."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from headtohead.data.examples import Dataset
 from headtohead.progress import duration
 from headtohead.prose import byte_size, counted
 from headtohead.spec.run import RunSpec
+from headtohead.spec.study import FOLDS, LONGER
 from headtohead.store.runs import run_id
 from headtohead.study.describe import describe_arm, differences
 from headtohead.study.plan import Plan
@@ -21,6 +23,7 @@ from headtohead.training.estimate import encoding_seconds, stack_seconds
 from headtohead.training.packing import bundled
 
 _CLASSES_LISTED = 30
+_WORTH_HALVING = 0.2
 
 
 def data_lines(dataset: Dataset, by_class: bool) -> Iterator[str]:
@@ -43,9 +46,12 @@ def data_lines(dataset: Dataset, by_class: bool) -> Iterator[str]:
 
 def study_lines(prepared: Prepared, runner: Runner, runs: Sequence[RunSpec]) -> Iterator[str]:
     plan, dataset = prepared.plan, prepared.data.dataset
-    study, baseline = plan.study, plan.study.arms[0]
+    study = plan.study
+    baseline = plan.arm(study.baseline or study.arms[0].name)
     yield from data_lines(dataset, by_class=prepared.request.dry_run)
     encoder = baseline.recipe.encoder
+    if not encoder.frozen:  # its features are not encoded yet
+        yield from (f"  Warning: {fault}" for fault in prepared.faults(0))
     yield f"Arms, on the {encoder.name or encoder.kind} encoder:"
     for arm in study.arms:
         changes = ", ".join(f"{key}={value}" for key, value in differences(arm, baseline).items())
@@ -53,13 +59,22 @@ def study_lines(prepared: Prepared, runner: Runner, runs: Sequence[RunSpec]) -> 
         yield f"  {arm.name}: {describe_arm(arm)} ({detail})"
     yield from _budget_lines(plan)
     yield from work_lines(prepared, runner, runs)
-    visible = smallest_visible_difference(
-        dataset.test.labels, dataset.test.groups, study.metric, len(study.arms) - 1
+    yield from _halving_offer(plan)
+    tests = [dataset.test]
+    if not prepared.splits.source.has_test:
+        tests = [prepared.splits[each].dataset.test for each in study.repeat_numbers[:FOLDS]]
+    labels = np.concatenate([test.labels for test in tests])
+    groups = (
+        None
+        if dataset.test.groups is None
+        else np.concatenate([np.asarray(t.groups) for t in tests])
     )
+    visible = smallest_visible_difference(labels, groups, study.metric, len(study.arms) - 1)
     if visible is not None:
         metric = deciding_metric(study.metric)
         size = amount(float(f"{visible:.2g}"), metric)
-        line = f"This test set can show a difference in {metric.name} of roughly {size} or more."
+        tested = "This test set" if len(tests) == 1 else f"These {len(labels):,} tested examples"
+        line = f"{tested} can show a difference in {metric.name} of roughly {size} or more."
         if dataset.test.groups is not None:
             line += " It takes more if the examples of a group are much alike."
         yield line
@@ -71,10 +86,28 @@ def _budget_lines(plan: Plan) -> Iterator[str]:
         trials = plan.study.trials if arm.search else 0
         tuning = counted(trials, "tuning trial") if trials else "no tuning"
         seeds, epochs = counted(plan.study.seeds, "final seed"), counted(arm.recipe.epochs, "epoch")
+        tuning += " by halving" if trials and plan.study.tuning == "halving" else ""
         budgets[arm.name] = f"{tuning}, {seeds}, {epochs} a run"
+        if repeats := plan.study.repeats:
+            budgets[arm.name] = f"{counted(repeats, 'repeat')}, each with {budgets[arm.name]}"
     if len(distinct := set(budgets.values())) == 1:
         budgets = {"each arm": distinct.pop()}
     yield from (f"Budget for {name}: {budget}" for name, budget in budgets.items())
+    if plan.checks_budget:
+        yield f"A win is then checked by training both sides again for {LONGER} times the epochs."
+
+
+def _halving_offer(plan: Plan) -> Iterator[str]:
+    def epochs(plan: Plan) -> int:
+        finals = len(plan.slots) * plan.study.seeds * plan.study.arms[0].recipe.epochs
+        return finals + sum(run.recipe.epochs for run in plan.tuning_runs())
+
+    if not plan.study.arms[0].recipe.encoder.dense:
+        saved = 1 - epochs(replace(plan, study=replace(plan.study, tuning="halving"))) / epochs(
+            plan
+        )
+        if saved >= _WORTH_HALVING:
+            yield f"tuning=halving would save about {saved:.0%} of the training, at some risk."
 
 
 def work_lines(prepared: Prepared, runner: Runner, specs: Sequence[RunSpec]) -> Iterator[str]:
@@ -85,7 +118,7 @@ def work_lines(prepared: Prepared, runner: Runner, specs: Sequence[RunSpec]) -> 
     if not left:
         yield line
         return
-    images, seconds = encoding_seconds(specs[0], prepared.data)
+    images, seconds = encoding_seconds(specs, prepared.splits)
     line += f"; {counted(images, 'image')} to encode" if images else ""
     timed: dict[object, float | None] = {}
     for stack in stacks:

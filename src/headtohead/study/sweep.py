@@ -7,6 +7,7 @@ from functools import cached_property
 from headtohead.errors import InputError
 from headtohead.progress import say
 from headtohead.spec.run import RunSpec
+from headtohead.spec.study import DEFAULTS
 from headtohead.store.destination import check_space
 from headtohead.store.manifest import SweepManifest, SweepRun
 from headtohead.store.runs import run_id
@@ -39,6 +40,12 @@ class Outcome:
     error: str | None
 
 
+def sweep_defaults(folder: StudyFolder) -> int:
+    """The version of the defaults that the sweep in `folder` began with."""
+    saved = folder.open(SweepManifest)
+    return saved.defaults if saved.runs else DEFAULTS
+
+
 def print_sweep(points: Sequence[Point], folder: StudyFolder) -> None:
     _check_folder(points, folder)
     needed = 0
@@ -62,9 +69,10 @@ def run_sweep(
         _check_folder(points, folder)
         study = points[0].prepared.plan.study
         manifest.metric, manifest.tolerance = study.metric, study.tolerance
+        manifest.defaults = study.defaults
         manifest.command = points[0].prepared.request.command
         for group in groups:
-            data = group[0].prepared.save_data(folder)
+            (data,) = group[0].prepared.save_data(folder)
             manifest.datasets[data.fingerprint] = data
         for point in points:
             manifest.runs.setdefault(run_id(point.run), SweepRun(point.label, point.run))
@@ -92,7 +100,7 @@ def _check_folder(points: Sequence[Point], folder: StudyFolder) -> None:
 def _by_data(points: Sequence[Point]) -> list[list[Point]]:
     groups: dict[int, list[Point]] = {}
     for point in points:
-        groups.setdefault(id(point.prepared.data), []).append(point)
+        groups.setdefault(id(point.prepared.splits), []).append(point)
     return list(groups.values())
 
 

@@ -1,15 +1,16 @@
 """Finished runs as the arms of a comparison. Saved files are all that this needs."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
 from headtohead.analysis.records import SeedRecord
 from headtohead.cautions import Caution
+from headtohead.errors import unknown
 from headtohead.spec.study import ArmSpec
 from headtohead.store.manifest import Candidate, Choice, Score
-from headtohead.store.results import Failure
+from headtohead.store.results import Failure, Scope
 from headtohead.store.runs import RunRecord
 from headtohead.store.studies import StudyFolder
 from headtohead.study.adjust import adjusted
@@ -27,10 +28,22 @@ class TestedArm:
     finals: Sequence[str]
     candidates: Sequence[Candidate] = ()  # empty where nothing was tuned
     choice: Choice | None = None
+    longer: Sequence[str] = ()  # the final runs with more epochs, where the budget was checked
 
     @property
     def tuned_settings(self) -> dict[str, Any]:
         return dict(self.candidates[self.choice.winner].settings) if self.choice else {}
+
+    @property
+    def trials(self) -> int:
+        """How many settings it tried. Under halving, the best of them ran a second time."""
+        return sum(bool(each.epochs) for each in self.candidates) or len(self.candidates)
+
+    @property
+    def tuning_steps(self) -> int:
+        recipe = self.spec.recipe
+        epochs = sum((each.epochs or recipe.epochs) * len(each.runs) for each in self.candidates)
+        return epochs * recipe.steps_per_epoch(self.reader.data.sizes.train or 0)
 
     @property
     def records(self) -> list[RunRecord]:
@@ -62,12 +75,35 @@ class TestedArm:
 
 @dataclass(frozen=True)
 class Tested:
-    """The arms that have a result, the baseline first."""
+    """The arms that have a result in every repeat, the baseline first."""
 
-    arms: Sequence[TestedArm]
+    repeats: Sequence[Sequence[TestedArm]]
     tolerance: float | None
     unmatched: Sequence[str]
     warnings: Sequence[Caution]
+    defaults: int
+    tuning: str = "full"
+    faults: Sequence[Caution] = ()  # those of the data that most repeats have
+    accept_data: bool = False
+
+    @property
+    def arms(self) -> Sequence[TestedArm]:
+        """In the first repeat."""
+        return self.repeats[0]
+
+    @property
+    def scope(self) -> Scope:
+        if len(self.repeats) == 1:
+            return "one_split"
+        return "splits" if self.arms[0].reader.data.fold else "training_pool"
+
+    def of(self, name: str) -> list[TestedArm]:
+        """One arm in each repeat."""
+        return [arm for arms in self.repeats for arm in arms if arm.spec.name == name]
+
+    def against(self, baseline: str | None) -> "Tested":
+        repeats = [sorted(arms, key=lambda arm: arm.spec.name != baseline) for arms in self.repeats]
+        return replace(self, repeats=repeats)
 
 
 @dataclass(frozen=True)
@@ -80,6 +116,18 @@ class Saved:
     failures: list[Failure]
     exploratory: bool = False  # whether it has changed since its test results were first shown
     planned: Tested | None = None  # as it stood then, if those runs are still there
+
+    def against(self, baseline: str | None) -> "Saved":
+        """With another baseline, which is chosen after the test set was seen."""
+        names = [arm.spec.name for arm in self.current.arms]
+        if baseline in (None, *names[:1]):
+            return self
+        if baseline not in names:
+            raise unknown("baseline", baseline, names)
+        planned = self.planned if self.exploratory else self.current
+        return replace(
+            self, current=self.current.against(baseline), exploratory=True, planned=planned
+        )
 
 
 def failures(folder: StudyFolder, labels: Mapping[str, str]) -> list[Failure]:

@@ -7,7 +7,7 @@ from itertools import islice
 
 import numpy as np
 
-from headtohead.data.examples import Dataset
+from headtohead.data.examples import Dataset, take
 from headtohead.errors import InputError
 from headtohead.models.network import build_encoder
 from headtohead.spec.run import RunSpec
@@ -15,6 +15,7 @@ from headtohead.training.devices import numerics, synchronise
 from headtohead.training.inputs import DeviceData
 from headtohead.training.loop import Stack
 from headtohead.training.outputs import WIDEST_COVARIANCE
+from headtohead.training.repeats import Splits
 
 _FORWARD_SHARE = 1 / 3  # of a training step, which also goes backward
 _SAVING_SECONDS = 0.03  # a run
@@ -52,15 +53,16 @@ def _step_seconds(specs: Sequence[RunSpec], sample: DeviceData) -> float:
     return min(times[1:])
 
 
-def encoding_seconds(spec: RunSpec, loaded: DeviceData) -> tuple[int, float]:
+def encoding_seconds(specs: Sequence[RunSpec], splits: Splits) -> tuple[int, float]:
     """How many images a frozen backbone has yet to encode, and how long that will take."""
-    cache, dataset = loaded.inputs(spec.recipe).cache, loaded.dataset
-    sets = [part.inputs for part in (dataset.train, dataset.val, dataset.test)]
-    images = [inputs for inputs in sets if not isinstance(inputs, np.ndarray)]
-    count = sum(map(cache.missing, images)) if cache else 0
-    if not cache or not count:
+    if not (cache := splits[specs[0].repeat].inputs(specs[0].recipe).cache):
         return 0, 0.0
-    few = images[0].take(np.arange(min(32, len(images[0]))))
+    datasets = (splits[repeat].dataset for repeat in {spec.repeat for spec in specs})
+    rows = np.unique(np.concatenate([np.asarray(s.rows) for d in datasets for s in d.splits]))
+    images = take(splits.source.pool.inputs, rows)
+    if isinstance(images, np.ndarray) or not (count := cache.missing(images)):
+        return 0, 0.0
+    few = images.take(np.arange(min(32, len(images))))
     start = time.perf_counter()
     cache.encode(few)
     return count, (time.perf_counter() - start) * count / len(few)

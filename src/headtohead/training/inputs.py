@@ -131,10 +131,7 @@ class EncoderInputs:
 
 def evenly_sampled(examples: Examples, count: int) -> Examples:
     rows = _spread(len(examples), count)
-    taken = take(examples.inputs, rows)
-    return replace(
-        examples, inputs=taken, labels=examples.labels[rows], ids=examples.ids[rows], groups=None
-    )
+    return Examples(take(examples.inputs, rows), examples.labels[rows], examples.ids[rows])
 
 
 def _spread(total: int, count: int) -> np.ndarray:
@@ -171,12 +168,11 @@ def _fit_images(images: Images, shape: tuple[int, ...]) -> Preprocessing:
 
 
 class DeviceData:
-    """A loaded data set on a device, with the inputs last prepared from it."""
+    """One split of the data on a device, with the inputs last prepared from it."""
 
-    def __init__(self, dataset: Dataset, runtime: Runtime, device: torch.device) -> None:
-        self.dataset, self.runtime, self.device = dataset, runtime, device
-        automatic = 0 if device.type == "cpu" else min(8, torch.get_num_threads())
-        self.loader = Loader(device, automatic if runtime.workers == "auto" else runtime.workers)
+    def __init__(self, dataset: Dataset, runtime: Runtime, loader: Loader) -> None:
+        self.dataset, self.runtime = dataset, runtime
+        self.loader, self.device = loader, loader.device
         self._prepared: tuple[object, EncoderInputs] | None = None
 
     def inputs(self, recipe: Recipe) -> EncoderInputs:
@@ -189,6 +185,4 @@ class DeviceData:
         """A few training examples, for checks and estimates that must be quick."""
         sample = evenly_sampled(self.dataset.train, count)
         dataset = replace(self.dataset, train=sample, val=sample, test=sample, extras=())
-        loaded = DeviceData(dataset, self.runtime, self.device)
-        loaded.loader = self.loader
-        return loaded
+        return DeviceData(dataset, self.runtime, self.loader)

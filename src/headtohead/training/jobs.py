@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from headtohead.data.load import load_dataset
+from headtohead.data.load import read_data
 from headtohead.errors import InputError, RunError, StorageError, out_of_memory
 from headtohead.models.own import add_import_paths, check_unedited
 from headtohead.progress import Advance, say
@@ -21,8 +21,8 @@ from headtohead.spec.run import RunSpec, Runtime
 from headtohead.store import files
 from headtohead.store.runs import FORMAT, RunFolder, StackFolder, intact_archive, run_id
 from headtohead.training.devices import choose_device, numerics
-from headtohead.training.inputs import DeviceData
 from headtohead.training.loop import Stack
+from headtohead.training.repeats import Splits
 from headtohead.training.saving import save_runs
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ class Job:
 Launcher = Callable[[Sequence[Job], Advance], None]
 
 
-def execute(job: Job, advance: Advance = lambda _: None, loaded: DeviceData | None = None) -> None:
+def execute(job: Job, advance: Advance = lambda _: None, splits: Splits | None = None) -> None:
     """Train and save the job's runs. A failure is saved in their place, and not raised."""
     folders = job.folders
     with ExitStack() as locks:
@@ -81,7 +81,7 @@ def execute(job: Job, advance: Advance = lambda _: None, loaded: DeviceData | No
                 advance(job.work)
             else:
                 add_import_paths(job.runtime.import_paths)
-                _train(job, loaded or _device_data(job), advance)
+                _train(job, splits or _worker_splits(job), advance)
             job.stack.remove()
         except StorageError:
             raise  # the next job would fail in the same way
@@ -94,15 +94,15 @@ def execute(job: Job, advance: Advance = lambda _: None, loaded: DeviceData | No
                 job.stack.remove()
 
 
-def _train(job: Job, loaded: DeviceData, advance: Advance) -> None:
+def _train(job: Job, splits: Splits, advance: Advance) -> None:
     job.stack.begin()
     for folder in job.folders:
         folder.failure_file.unlink(missing_ok=True)
     recipe = job.runs[0].recipe
     for code in recipe.own_code:
         check_unedited(code)
-    inputs = loaded.inputs(recipe)
-    with numerics(loaded.device, job.runtime.deterministic):
+    inputs = splits[job.runs[0].repeat].inputs(recipe)
+    with numerics(splits.device, job.runtime.deterministic):
         stack = Stack(job.runs, inputs.training, job.runtime)
         logs = _event_logs(job, stack)
         earlier_seconds = _resume(stack, job.stack.checkpoint)
@@ -159,26 +159,26 @@ def _resume(stack: Stack, path: Path) -> float:
     return state["seconds"]
 
 
-_loaded: list[tuple[DataSpec, DeviceData]] = []  # a worker keeps its data from one job to the next
+_loaded: list[Splits] = []  # a worker keeps its data from one job to the next
 
 
-def _device_data(job: Job) -> DeviceData:
-    wanted = job.runs[0].data_fingerprint
-    for spec, loaded in _loaded:
-        if (spec, loaded.runtime) == (job.dataset, job.runtime) and _holds(loaded, wanted):
-            return loaded
-    _loaded.clear()
+def _worker_splits(job: Job) -> Splits:
     try:
-        loaded = DeviceData(
-            load_dataset(job.dataset), job.runtime, choose_device(job.runtime.device)
-        )
+        for splits in _loaded:
+            same = (splits.source.spec, splits.runtime) == (job.dataset, job.runtime)
+            if same and _holds(splits, job):
+                return splits
+        _loaded.clear()
+        splits = Splits(read_data(job.dataset), job.runtime, choose_device(job.runtime.device))
+        unchanged = _holds(splits, job)
     except InputError as error:
         raise RunError(f"On the machine that ran this job: {error}") from error
-    if not _holds(loaded, wanted):
+    if not unchanged:
         raise RunError("The data changed after the study was planned. Restore it, or start anew.")
-    _loaded.append((job.dataset, loaded))
-    return loaded
+    _loaded.append(splits)
+    return splits
 
 
-def _holds(loaded: DeviceData, fingerprint: str) -> bool:
-    return fingerprint in (loaded.dataset.fingerprint, loaded.dataset.tuning_fingerprint)
+def _holds(splits: Splits, job: Job) -> bool:
+    datasets = ((run.data_fingerprint, splits[run.repeat].dataset) for run in job.runs)
+    return all(wanted in (data.fingerprint, data.tuning_fingerprint) for wanted, data in datasets)

@@ -12,6 +12,7 @@ from headtohead.spec.parse import plain
 from headtohead.spec.run import Recipe, RunSpec, Runtime
 from headtohead.store.files import digest
 from headtohead.training.devices import free_bytes
+from headtohead.training.repeats import Splits
 
 _MOST_MEMBERS = 48  # more outgrow a CPU's cache, and leave a launcher too few jobs to share out
 _MOST_NETWORKS_ON_A_GPU = 8
@@ -23,16 +24,13 @@ def bundled(specs: Sequence[RunSpec]) -> list[list[RunSpec]]:
     return _grouped(specs, _structure)
 
 
-def pack(
-    specs: Sequence[RunSpec],
-    runtime: Runtime,
-    device: torch.device,
-    sizes: Callable[[RunSpec], tuple[tuple[int, ...], int]],
-) -> list[list[RunSpec]]:
-    """Split runs into stacks. `sizes` gives a run's input shape and class count."""
+def pack(specs: Sequence[RunSpec], splits: Splits) -> list[list[RunSpec]]:
+    """Split runs into stacks."""
     stacks = []
     for group in _grouped(specs, _batches):
-        size = _stack_size(group[0], runtime, device, *sizes(group[0]))
+        shape = splits[specs[0].repeat].inputs(group[0].recipe).shape
+        classes = len(splits.source.classes)
+        size = _stack_size(group[0], splits.runtime, splits.device, shape, classes)
         ordered = [spec for bundle in bundled(group) for spec in bundle]
         stacks += [ordered[start : start + size] for start in range(0, len(ordered), size)]
     return stacks

@@ -102,6 +102,8 @@ def _save_outputs(
     if run.history.diverged_at is not None:
         return
     columns = {key: getattr(examples, key) for key in ("labels", "ids", "groups", "support")}
+    if name != "val" and run.spec.repeat is not None:  # folds are pooled by them
+        columns["rows"] = examples.rows
     common = {key: column for key, column in columns.items() if column is not None}
     if recipe.encoder.fixed:
         common["features"] = arrays.pop("features")

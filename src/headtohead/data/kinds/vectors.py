@@ -43,8 +43,7 @@ class VectorKind:
         return np.concatenate([block @ weights for block in bits])
 
     def diagnose(self, dataset: Dataset) -> Iterator[Remark]:
-        yield from _norms(dataset)
-        yield from _dominant_feature(dataset)
+        return _norms(dataset)
 
     def corrupter(
         self, train: np.ndarray, shape: tuple[int, ...], seed: int
@@ -85,17 +84,3 @@ def _norms(dataset: Dataset) -> Iterator[Remark]:
     else:
         span = f"{norms.min():.3g} to {norms.max():.3g}"
         yield f"The vectors are not unit-norm: norms run from {span}."
-
-
-def _dominant_feature(dataset: Dataset) -> Iterator[str]:
-    """Measurements in mixed units, unlike embeddings, train badly under every head."""
-    vectors = np.asarray(dataset.train.inputs)
-    variances = vectors[:: 1 + vectors.size // 2**22].var(0, dtype=float)
-    if len(variances) > 2 and variances.max() > 0.95 * variances.sum():
-        largest = int(variances.argmax())
-        name = repr(dataset.feature_names[largest]) if dataset.feature_names else largest
-        yield (
-            f"Feature {name} holds {variances.max() / variances.sum():.1%} of the variance, and "
-            "will drown the others under encoder=identity. If they are in different units, "
-            "standardise them or use encoder=mlp, which does."
-        )

@@ -36,11 +36,12 @@ def _verdicts(view: View, outcome: Decision, standing: str) -> Chart | None:
     if not entries:
         return None
     metric, tolerance = view.deciding, view.results.tolerance
-    rows = [(entry.arm, verdict_word(entry), entry) for entry in entries]
+    where = " on this split" if outcome.scope == "one_split" else ""
+    rows = [(entry.arm, verdict_word(entry) + where, entry) for entry in entries]
     panel = forest(rows, metric, tolerance, capitalised(standing))
     caption = (
-        f"Each row is an arm's test {metric.noun} minus that of {view.baseline}, with its "
-        f"{view.level} interval; small dots are single seeds.{favoured_side(metric)} "
+        f"Each row is an arm's test {metric.noun} minus that of {outcome.baseline}, with its "
+        f"{view.level} interval; small dots are single {view.run_noun}s.{favoured_side(metric)} "
     )
     caption += (
         "The arms were not treated alike, so a difference may have other causes than the head."
@@ -48,8 +49,9 @@ def _verdicts(view: View, outcome: Decision, standing: str) -> Chart | None:
         else "An interval inside the grey band is too small to matter. One that leaves the band "
         "and crosses zero settles nothing."
     )
-    title = f"Difference from {view.baseline}" + (f", {standing}" if standing else "")
-    return Chart(title, caption, [panel], forest_keys(view.level, metric, tolerance), (1, 1))
+    title = f"Difference from {outcome.baseline}" + (f", {standing}" if standing else "")
+    keys = forest_keys(view.level, metric, tolerance, view.run_noun)
+    return Chart(title, caption, [panel], keys, (1, 1))
 
 
 def favoured_side(metric: Metric) -> str:
@@ -77,8 +79,8 @@ def forest(
     return Panel(difference_axis(metric), listed, series, title, guides)
 
 
-def forest_keys(level: str, metric: Metric, tolerance: float | None) -> list[Key]:
-    keys = [Key(f"{level} interval", "estimate"), Key("one seed", "seeds")]
+def forest_keys(level: str, metric: Metric, tolerance: float | None, run: str) -> list[Key]:
+    keys = [Key(f"{level} interval", "estimate"), Key(f"one {run}", "seeds")]
     if tolerance:
         keys.append(Key(f"tolerance ±{digits.brief(tolerance * metric.factor)}", "band"))
     return keys
@@ -104,7 +106,7 @@ def shifted(view: View) -> Chart | None:
         f"Each arm's {metric.noun} minus that of {view.baseline} on the shifted test sets."
         f"{favoured_side(metric)} These intervals are exploratory."
     )
-    keys = forest_keys(view.level, metric, None)
+    keys = forest_keys(view.level, metric, None, view.run_noun)
     return Chart("Shifted test sets", caption, [forest(rows, metric, None, "")], keys, (1, 1))
 
 

@@ -56,11 +56,11 @@ def norms(view: View) -> Chart | None:
         axes = Axis("Norm quintile", whole=True), Axis("Accuracy (%)", 100)
         panels.append(Panel(*axes, series, "All arms", height=0.8))
     caption = (
-        "Test feature norms before normalisation, pooled over seeds, with right and wrong answers "
+        "Test feature norms before normalisation, pooled over the final runs, with right and wrong answers "
         "each summing to 100%. Where the two differ, the norm knows something about errors."
     )
     if series:
-        caption += " Last, accuracy from the shortest fifth to the longest; bars span the seeds."
+        caption += " Last, accuracy from the shortest fifth to the longest; bars span the runs."
     keys = [Key("right", "area"), Key("wrong", "outline"), *_keys_if_few(quintiles)]
     return Chart("Feature norms", caption, panels, keys, _SMALL_PANELS)
 
@@ -118,7 +118,7 @@ def plane(view: View) -> Chart | None:
         for arm, each in planes.items()
     ]
     caption = (
-        "Test features of the first seed, before normalisation, coloured by true class. Each ray "
+        "Test features of the first run, before normalisation, coloured by true class. Each ray "
         "is the direction of a class's weight. A cosine head sees only a point's direction."
     )
     keys = [Key(name, "dots", hue=index) for index, name in enumerate(view.classes)]

@@ -36,7 +36,7 @@ def curves(view: View) -> Chart | None:
     if not panels:
         return None
     caption = (
-        "The final runs: lines are means, and bands span the seeds. A validation curve still "
+        "The final runs: lines are means, and bands span the runs. A validation curve still "
         "improving at its end asks for more epochs. Training losses of different objectives, such "
         "as those with a margin, cannot be compared."
     )
@@ -77,7 +77,7 @@ def against_scale(view: View) -> Chart | None:
     ]
     caption = (
         "Test results against a fixed scale, raw and after temperature scaling; bars span the "
-        "seeds, and each point has its arm's colour. A learned scale stands where it ended. What "
+        "runs, and each point has its arm's colour. A learned scale stands where it ended. What "
         "temperature scaling removes was only a matter of confidence."
     )
     keys = [

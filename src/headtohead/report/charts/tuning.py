@@ -39,6 +39,10 @@ def tuning(view: View) -> Chart | None:
         "asks for a wider range. Hollow markers at the border are trials that diverged or scored "
         "beyond the axis."
     )
+    if view.repeat_count > 1:
+        caption += " These are the first repeat's trials."
+    if any(trial.epochs for each in trials.values() for trial in each):
+        caption += " The short trials come first, then the best of them at full length."
     keys = [*arm_keys(trials), Key("winner", "winner"), Key("edge of range", "dotted")]
     return Chart("Tuning", caption, panels, keys, (1 if len(panels) < 4 else 2, 3))
 

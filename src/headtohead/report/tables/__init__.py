@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from headtohead.report.tables import classes, measures, outcome, protocol
+from headtohead.report.tables import classes, measures, outcome, protocol, repeats
 from headtohead.report.tables.model import Table
 from headtohead.report.view import View
 
@@ -12,6 +12,9 @@ TABLES: dict[str, Callable[[View], Table | None]] = {
     "exploratory": outcome.exploratory,
     "ablation": outcome.ablation,
     "other_differences": outcome.other_differences,
+    "repeats": repeats.repeats,
+    "noise": repeats.noise,
+    "pairs": repeats.pairs,
     "arms": protocol.arms,
     "tuning": protocol.tuning,
     "contract": protocol.contract,

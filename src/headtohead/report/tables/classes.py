@@ -31,7 +31,7 @@ def per_class(view: View, title: str, quantity: Callable[[ClassRow], float | Non
         *scored,
     ]
     caption = (
-        "Means over seeds, beside each class's number of examples. A dash marks an undefined "
+        "Over all final runs, beside each class's number of examples. A dash marks an undefined "
         "value. Figures use the number under # for a name that they cannot print."
     )
     return Table(title, caption, columns, keys=2)
@@ -49,7 +49,7 @@ def confused(view: View) -> Table:
         names("predicted", "Predicted", (pair.predicted for _, pair in rows)),
         amounts("count", "Examples", (pair.count for _, pair in rows)),
     ]
-    return Table("Most confused pairs", "Test examples a seed, on average.", columns)
+    return Table("Most confused pairs", "Test examples in one pass over them, on average.", columns)
 
 
 def disagreements(view: View) -> Table:
@@ -63,7 +63,9 @@ def disagreements(view: View) -> Table:
             (d.only_baseline for d in found.values()),
         ),
     ]
-    return Table("Where the arms disagree", "Test examples a seed, on average.", columns)
+    return Table(
+        "Where the arms disagree", "Test examples in one pass over them, on average.", columns
+    )
 
 
 def disputed_examples(view: View) -> Table:
@@ -76,5 +78,5 @@ def disputed_examples(view: View) -> Table:
         scores("arm_right", "Arm right (%)", _RATE, (e.arm_right for _, e in rows)),
         scores("baseline_right", "Baseline right (%)", _RATE, (e.baseline_right for _, e in rows)),
     ]
-    caption = "The share of seeds in which each arm gets the example right."
+    caption = "The share of each arm's runs that tested the example and got it right."
     return Table("Examples that divide the arms most", caption, columns, keys=2)

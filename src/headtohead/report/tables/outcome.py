@@ -16,11 +16,18 @@ from headtohead.report.tables.model import (
     prose,
     stat_cells,
 )
-from headtohead.report.view import View, comparisons_by_arm, verdict_word
+from headtohead.report.view import View, comparisons_by_arm, verdict_heading, verdict_word
 from headtohead.store.results import (
     Comparison,
+    Decision,
     Planned,
 )
+
+_CHANCE = {
+    "splits": "the examples, the splits, the searches and the seeds",
+    "training_pool": "the test sample and in the repeats, on this pool of training data",
+    "one_split": "the seeds and in the test sample, on this split",
+}
 
 
 def main(view: View) -> Table:
@@ -41,10 +48,11 @@ def _scores(view: View) -> Table:
     columns = [
         names("arm", "Arm", arms),
         _emphasised(metric_column(view, deciding.name), arms, winners),
+        *filled([_own_intervals(view)]),
         *_verdict_columns(view, arms, compared),
         *(metric_column(view, name) for name in beside[:2]),
     ]
-    caption = spread_note(view) + _comparison_note(view, compared, winners)
+    caption = spread_note(view) + _comparison_note(view, view.results, winners)
     title = "Exploratory test results" if view.results.exploratory else "Test results"
     return Table(title, caption + _arm_notes(view, arms), columns)
 
@@ -52,17 +60,39 @@ def _scores(view: View) -> Table:
 def _planned(view: View, planned: Planned) -> Table:
     """The arms' own means describe the changed study, so the planned table holds none."""
     arms, compared = list(planned.arms), comparisons_by_arm(planned)
-    winners = _winners(view.baseline, compared)
+    winners = _winners(planned.baseline, compared)
     columns = [
         _emphasised(names("arm", "Arm", arms), arms, winners),
         *_verdict_columns(view, arms, compared),
     ]
     caption = (
-        f"As planned before the test set was seen: {counted(planned.seeds, 'seed')} "
+        f"As planned before the test set was seen: {planned_runs(planned)} "
         f"and {counted(planned.trials, 'tuning trial')} an arm."
     )
-    caption += _comparison_note(view, compared, winners) + _arm_notes(view, arms)
+    caption += _comparison_note(view, planned, winners) + _arm_notes(view, arms)
     return Table("Planned test results", caption, columns)
+
+
+def planned_runs(planned: Planned) -> str:
+    seeds = counted(planned.seeds // planned.repeats, "seed")
+    return seeds if planned.repeats == 1 else f"{planned.repeats} repeats of {seeds}"
+
+
+def _own_intervals(view: View) -> Column:
+    metric, intervals = (
+        view.deciding,
+        [view.stat(a, view.deciding.name).interval for a in view.arms],
+    )
+    decimals = digits.places(metric, [(each[1] - each[0]) / 2 for each in intervals if each])
+    cells = [
+        Cell(
+            digits.bounds(each, metric, decimals, signed=False),
+            None,
+            dict(zip(("low", "high"), each or (None, None), strict=True)),
+        )
+        for each in intervals
+    ]
+    return Column("score_interval", f"Its {view.level} interval", cells)
 
 
 def _winners(baseline: str, compared: Mapping[str, Comparison]) -> set[str]:
@@ -86,7 +116,7 @@ def _verdict_columns(
     words = [verdict_word(compared[arm]) if arm in compared else "baseline" for arm in arms]
     return [
         *difference_columns(entries, view.deciding.difference_unit, view.level),
-        names("verdict", "Verdict", words),
+        names("verdict", verdict_heading(each.scope for each in compared.values()), words),
     ]
 
 
@@ -99,21 +129,21 @@ def metric_column(view: View, name: str) -> Column:
 def spread_note(view: View) -> str:
     if view.seed_count < 2:
         return "One seed, so the spread over seeds is unknown."
-    note = f"Mean ± standard deviation over {view.seed_count} seeds."
+    note = f"Mean ± standard deviation over {view.seed_count} {view.run_noun}s."
     for arm, seeds in view.having(lambda arm: arm.diverged_seeds).items():
         note += f" {counted(len(seeds), 'seed')} of {arm} diverged."
     return note
 
 
-def _comparison_note(view: View, compared: Mapping[str, Comparison], winners: set[str]) -> str:
-    if not compared:
+def _comparison_note(view: View, decision: Decision, winners: set[str]) -> str:
+    if not (compared := decision.comparisons):
         return ""
     note = (
-        f" The difference is the arm's {view.deciding.noun} minus that of {view.baseline}; "
-        "its interval allows for chance in the seeds and in the test sample"
+        f" The difference is the arm's {view.deciding.noun} minus that of {decision.baseline}; "
+        f"its interval allows for chance in {_CHANCE[decision.scope]}"
     )
     note += f", and for {len(compared)} comparisons." if len(compared) > 1 else "."
-    if view.baseline in winners:
+    if decision.baseline in winners:
         note += " Bold: better than every other arm."
     elif winners:
         note += " Bold: better than the baseline."

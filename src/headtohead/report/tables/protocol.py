@@ -52,6 +52,8 @@ def tuning(view: View) -> Table | None:
         names("arm", "Arm", (name for name, _, _ in rows)),
         amounts("trials", "Trials", (arm.trials for _, arm, _ in rows)),
         amounts("diverged_trials", "Diverged", (_diverged(arm) for _, arm, _ in rows)),
+        amounts("steps", "Steps", (arm.steps for _, arm, _ in rows)),
+        amounts("seconds", "Seconds", (arm.seconds for _, arm, _ in rows)),
         scores(
             "validation_score",
             f"Validation {metric.noun}{metric.level_unit}",
@@ -68,8 +70,11 @@ def tuning(view: View) -> Table | None:
     ]
     caption = (
         "Settings were chosen on validation data; the score shown is that of the final runs. A "
-        "trial that diverged still counts. For a learned scale, the setting is where it started."
+        "trial that diverged still counts. For a learned scale, the setting is where it started. "
+        "Steps and seconds are an arm's totals over trials and final runs."
     )
+    if view.repeat_count > 1:
+        caption += " Trials, divergences and chosen settings are those of the first repeat."
     if not view.having(lambda arm: arm.trials):
         caption = "Nothing was tuned: each arm ran with its settings as given."
     return Table("Tuning protocol", caption, filled(columns), sorts=False)
@@ -91,7 +96,9 @@ def _range(arm: Arm, setting: str) -> Cell:
         return Cell("", None, {"low": None, "high": None})
     text = f"{digits.brief(span.low)} to {digits.brief(span.high)}"
     ends = {"low": span.low, "high": span.high}
-    return Cell(text + (", log" if span.log else ""), None, ends)
+    return Cell(
+        text + (", log" if span.log else "") + (", given" if span.given else ""), None, ends
+    )
 
 
 def contract(view: View) -> Table | None:

@@ -1,0 +1,104 @@
+"""The tables that show how a result varies: by repeat, by source of noise, and by baseline."""
+
+from headtohead.report import digits
+from headtohead.report.tables.model import (
+    Cell,
+    Column,
+    Table,
+    amounts,
+    difference_columns,
+    filled,
+    names,
+    scores,
+)
+from headtohead.report.view import (
+    View,
+    comparisons_by_arm,
+    setting_label,
+    verdict_heading,
+    verdict_word,
+)
+
+
+def repeats(view: View) -> Table | None:
+    if view.repeat_count == 1:
+        return None
+    metric, compared = view.deciding, comparisons_by_arm(view.results)
+    rows = [
+        (at, name, arm.repeats[at])
+        for at in range(view.repeat_count)
+        for name, arm in view.arms.items()
+    ]
+    decimals = digits.places(metric, [])
+    gaps = [compared[name].per_repeat[at] if name in compared else None for at, name, _ in rows]
+    differences = [
+        Cell("" if gap is None else digits.shown(gap, metric, decimals, signed=True), gap)
+        for gap in gaps
+    ]
+    settings = dict.fromkeys(name for *_, repeat in rows for name in repeat.chosen)
+    columns = [
+        amounts("repeat", "Repeat", (at + 1 for at, _, _ in rows)),
+        names("arm", "Arm", (name for _, name, _ in rows)),
+        scores("validation_score", "Validation", metric, (r.validation_score for *_, r in rows)),
+        scores("score", "Test", metric, (repeat.score for *_, repeat in rows)),
+        Column("difference", f"Difference{metric.difference_unit}", differences),
+        *(amounts(s, setting_label(s), (r.chosen.get(s) for *_, r in rows)) for s in settings),
+    ]
+    caption = (
+        f"Each repeat's {metric.noun}{metric.level_unit}, its difference from {view.baseline}, and "
+        "the settings that its own search chose."
+    )
+    return Table("Repeats", caption, filled(columns), keys=2)
+
+
+def noise(view: View) -> Table | None:
+    entries = [(entry, entry.noise) for entry in view.results.comparisons if entry.noise]
+    if not entries or view.seed_count < 2:
+        return None
+
+    def shares(key: str, heading: str) -> Column:
+        values = [getattr(noise, key) for _, noise in entries]
+        return Column(key, f"{heading} (%)", [Cell(f"{100 * v:.0f}", v) for v in values])
+
+    columns = [
+        names("arm", "Arm", (entry.arm for entry, _ in entries)),
+        shares("examples", "Examples"),
+    ]
+    if view.repeat_count > 1:
+        drawn = "Split, search and seed" if view.run_noun == "repeat" else "Split and search"
+        columns.append(shares("repeats", drawn))
+    if view.run_noun != "repeat":
+        columns.append(shares("seeds", "Seeds"))
+    runs = "Seeds" if view.repeat_count == 1 else "Repeats"
+    needs = [entry.needed for entry, _ in entries]
+    to_settle = [
+        amounts("runs_needed", f"{runs} to settle it", (each and each.runs for each in needs)),
+        amounts("examples_needed", "Or examples", (each and each.examples for each in needs)),
+    ]
+    caption = "Shares of the variance of each arm's difference from the baseline."
+    if view.results.scope == "splits":
+        caption += (
+            " The examples' share includes the luck of the models that tested them; the next one "
+            "is only what the folds' spread shows beyond that."
+        )
+    if any(needs):
+        caption += " The amounts are rough totals, and suppose that the difference stays as it is."
+    return Table("Where the noise comes from", caption, [*columns, *filled(to_settle)])
+
+
+def pairs(view: View) -> Table | None:
+    order, metric = list(view.arms), view.deciding
+    entries = [e for e in view.results.pairs if order.index(e.arm) > order.index(e.baseline)]
+    if len(entries) < 2:
+        return None
+    columns = [
+        names("arm", "Arm", (entry.arm for entry in entries)),
+        names("baseline", "Against", (entry.baseline for entry in entries)),
+        *difference_columns([(metric, e) for e in entries], metric.difference_unit, view.level),
+        names("verdict", verdict_heading(e.scope for e in entries), map(verdict_word, entries)),
+    ]
+    caption = (
+        f"Each row is as if the second arm had been the baseline. Those not against "
+        f"{view.headline.baseline} were not planned, and are exploratory."
+    )
+    return Table("Every arm against every other", caption, columns, keys=2)

@@ -1,0 +1,38 @@
+"""The splits of all repeats, each drawn and put on the device when it is asked for."""
+
+import math
+
+import torch
+
+from headtohead.data.load import UnsplitData
+from headtohead.data.loader import Loader
+from headtohead.spec.run import Runtime
+from headtohead.training.inputs import DeviceData
+
+_KEPT_BYTES = 2**30  # each split is a copy of the data
+_MOST_KEPT = 50
+
+
+class Splits:
+    def __init__(self, source: UnsplitData, runtime: Runtime, device: torch.device) -> None:
+        self.source, self.runtime, self.device = source, runtime, device
+        automatic = 0 if device.type == "cpu" else min(8, torch.get_num_threads())
+        self.loader = Loader(device, automatic if runtime.workers == "auto" else runtime.workers)
+        self.capacity = 1  # how many splits are kept at once
+        self._kept: dict[int | None, DeviceData] = {}  # the one used last comes last
+
+    @property
+    def trains_elsewhere(self) -> bool:
+        """Do the jobs run on a GPU that this machine lacks?"""
+        return self.runtime.device.startswith("cuda") and self.device.type != "cuda"
+
+    def __getitem__(self, repeat: int | None) -> DeviceData:
+        data = self._kept.pop(repeat, None)
+        while len(self._kept) >= self.capacity:
+            del self._kept[next(iter(self._kept))]
+        if data is None:
+            data = DeviceData(self.source.split(repeat), self.runtime, self.loader)
+            size = 4 * sum(map(len, data.dataset.splits)) * math.prod(data.dataset.shape)
+            self.capacity = max(1, min(_KEPT_BYTES // size, _MOST_KEPT))
+        self._kept[repeat] = data
+        return data

@@ -14,8 +14,10 @@ QUIET = ["figures=false", "tensorboard=false", "device=cpu"]
 
 
 def prepared(*words, command="compare"):
+    """On one split, unless `words` say otherwise."""
+    counts = [] if command == "train" or "repeats=" in " ".join(words) else ["seeds=5"]
     with composer() as hydra:
-        (point,) = Invocation(command, ["device=cpu", *words], False, hydra).points()
+        (point,) = Invocation(command, ["device=cpu", *counts, *words], False, hydra).points()
     return prepare(point.request, remote=False)
 
 

@@ -10,12 +10,14 @@ from headtohead.training.loop import Stack
 
 
 def new_stack(study, runs, **runtime):
-    data = study.data.inputs(runs[0].recipe).training
-    return Stack(runs, data, replace(study.request.runtime, **runtime))
+    def data_of(run):
+        return study.splits[run.repeat].inputs(run.recipe).training
+
+    return Stack(runs, data_of, replace(study.request.runtime, **runtime))
 
 
 def train(stack, epochs=None):
-    with numerics(stack.data.device, deterministic=True):
+    with numerics(stack.device, deterministic=True):
         while not stack.finished and stack.epoch != epochs:
             list(stack.train_epoch())
             stack.close_epoch()

@@ -7,6 +7,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from headtohead.data.loader import Loader
 from headtohead.errors import InputError
 from headtohead.spec.model import EncoderSpec
 from headtohead.training import devices
@@ -44,9 +45,9 @@ def images(tmp_path_factory):
 def meta_stack(images, *words):
     arms = "arms=linear,cosine_learned,cosine_scheduled,adacos_dynamic,arcface"
     study = prepared(f"data={images}", arms, "batch_size=11", "augment=crop_flip", *words)
-    loaded = DeviceData(study.data.dataset, study.request.runtime, torch.device("meta"))
+    loaded = DeviceData(study.data.dataset, study.request.runtime, Loader(torch.device("meta")))
     runs = study.plan.tuning_runs()
-    return Stack(runs, loaded.inputs(runs[0].recipe).training, study.request.runtime)
+    return Stack(runs, lambda run: loaded.inputs(run.recipe).training, study.request.runtime)
 
 
 def checked_epoch(stack):
@@ -103,7 +104,7 @@ def test_mixed_precision_is_for_the_encoder_alone(tmp_path):
     words = ["encoder=convnet", "precision=bfloat16", "epochs=8", "batch_size=8", "optim.lr=0.01"]
     study = prepared(f"data={image_folder(tmp_path / 'images')}", *words)
     runs = final_runs(study)
-    stack = Stack(runs, study.data.inputs(runs[0].recipe).training, study.request.runtime)
+    stack = Stack(runs, lambda run: study.data.inputs(run.recipe).training, study.request.runtime)
     types = set()
     for bundle in stack.bundles:
         for name, part in (("encoder", bundle.network.encoder), ("head", bundle.network.head)):

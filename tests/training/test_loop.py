@@ -40,7 +40,7 @@ def test_a_run_is_the_same_stacked_and_alone(vectors, optim, encoder):
     for run in runs[1::3]:
         alone = weights(train(new_stack(study, [run])))[repr(run)]
         torch.testing.assert_close(together[repr(run)], alone, atol=2e-4, rtol=1e-3)
-        untrained = initial_network(run, stack.data).head.weight
+        untrained = initial_network(run, stack.lanes[0][1]).head.weight
         assert (alone["head.weight"] - untrained).abs().max() > 2e-3
 
 
@@ -55,7 +55,7 @@ def test_training_matches_a_stock_pytorch_loop(vectors, optim, head, members):
     other = replace(run, recipe=updated(run.recipe, {"optim.lr": 0.3}))
     stack = train(new_stack(study, [run, other][:members]))
 
-    network, data = initial_network(run, stack.data), stack.data
+    network, data = initial_network(run, stack.lanes[0][1]), stack.lanes[0][1]
     decays = {name: 0 if name == "head.bias" else 0.1 for name, _ in network.named_parameters()}
     groups = [{"params": [p], "weight_decay": decays[n]} for n, p in network.named_parameters()]
     if optim == "adamw":
@@ -163,7 +163,7 @@ def test_the_best_epoch_is_kept(vectors):
     stack = train(new_stack(study, final_runs(study)))
     ((bundle, _, history),) = stack.members()
     assert history.kept_epoch == np.argmin(history.curves["val_loss"]) + 1 < 12
-    data = stack.data
+    data = stack.lanes[0][1]
     logits = bundle.lone_network(history.kept_state)(data.standardise(data.val.feed.inputs))
     loss = torch.nn.functional.cross_entropy(logits, torch.from_numpy(data.val.labels))
     assert loss.item() == pytest.approx(min(history.curves["val_loss"]), rel=1e-5)

@@ -56,5 +56,5 @@ def test_only_a_fine_tuned_transformers_features_stay(transformer, tmp_path):
     stack = new_stack(study, final_runs(study))
     network = stack.bundles[0].network
     network.encoder, alive = transformer
-    outputs(network, stack.data.train, stack.data, stack.recipe)
+    outputs(network, stack.lanes[0][1].train, stack.lanes[0][1], stack.recipe)
     assert alive == [0, 1, 1]  # the batch before, until the next one replaces it

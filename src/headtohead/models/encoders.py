@@ -40,7 +40,7 @@ class SharedDropout(nn.Module):
 
 
 def identity(spec: EncoderSpec, shape: Shape) -> Body:
-    return [nn.Flatten()], math.prod(shape)
+    return [nn.Flatten(-len(shape))], math.prod(shape)  # a stack's members may come before them
 
 
 def mlp(spec: EncoderSpec, shape: Shape) -> Body:

@@ -1,6 +1,7 @@
 """The arithmetic of every head, for one model or a stack of them.
 
 A stack's weights are [members, classes, features], and its activations [batch, members, ...].
+Its inputs may be [batch, lanes, features], each lane serving an equal run of members.
 In memory the batch axis comes last, where products need no copy and short rows still vectorise.
 """
 
@@ -21,11 +22,18 @@ def affine(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
 def _columns(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """A stack's products, as [members, outputs, batch]."""
     if inputs.ndim == 3:
-        columns = inputs.permute(1, 2, 0)
-        return weight @ columns if bias is None else bias.unsqueeze(2).baddbmm(weight, columns)
+        columns, rows = inputs.permute(1, 2, 0), _by_lane(weight, inputs)
+        if bias is None:
+            return rows.bmm(columns).view(*weight.shape[:2], -1)
+        return bias.view(len(rows), -1, 1).baddbmm(rows, columns).view(*weight.shape[:2], -1)
     rows = weight.flatten(0, 1)  # every member sees the same inputs: one product serves them all
     flat = rows @ inputs.T if bias is None else bias.view(-1, 1).addmm(rows, inputs.T)
     return flat.unflatten(0, weight.shape[:2])
+
+
+def _by_lane(stacked: Tensor, inputs: Tensor) -> Tensor:
+    """[members, rows, columns] as [lanes, the rows of a lane's members, columns]."""
+    return stacked.reshape(inputs.shape[1], -1, stacked.shape[2])
 
 
 def stacked_scores(
@@ -83,7 +91,14 @@ class _NormalisedProducts(torch.autograd.Function):
     ) -> Tensor:
         scores, ctx.feature_factors, ctx.weight_factors = _columns(features, weight), None, None
         if switches[0]:
-            length = features.permute(1, 2, 0).square().sum(1, keepdim=True).sqrt()
+            if features.stride(2) == 1 or features.shape[1] < len(
+                weight
+            ):  # inputs, rather than a layer's outputs
+                length = torch.linalg.vector_norm(features.transpose(0, 1), dim=2)
+                length = length[:, None].expand(-1, len(weight) // len(length), -1).flatten(0, 1)
+                length = length.unsqueeze(1)
+            else:
+                length = features.permute(1, 2, 0).square().sum(1, keepdim=True).sqrt()
             ctx.feature_factors = _factors(length, eps)
             scores *= ctx.feature_factors[0]
         if switches[1]:
@@ -100,7 +115,10 @@ class _NormalisedProducts(torch.autograd.Function):
         radial = gradient * scores  # the part that would only lengthen a vector
         for factors in filter(None, (ctx.feature_factors, ctx.weight_factors)):
             gradient = gradient * factors[0]
-        for_weight = gradient @ (features if features.ndim == 2 else features.transpose(0, 1))
+        if features.ndim == 2:
+            for_weight = gradient @ features
+        else:
+            for_weight = _by_lane(gradient, features).bmm(features.transpose(0, 1)).view_as(weight)
         if ctx.weight_factors:
             for_weight.addcmul_(weight, radial.sum(2, keepdim=True) * ctx.weight_factors[1])
         if not ctx.needs_input_grad[0]:

@@ -49,10 +49,11 @@ class Objective(nn.Module):
 
 
 def cross_entropy(logits: Tensor, labels: Tensor, label_smoothing: float = 0.0) -> Tensor:
-    """Each example's loss under each member, as [batch, members]."""
+    """Each example's loss under each member, as [batch, members]. So may `labels` be."""
     by_member = logits.reshape(len(labels), -1, logits.shape[-1]).permute(1, 2, 0)
     log_probabilities = by_member.log_softmax(1)  # along a stack's layout in memory
-    own = log_probabilities.gather(1, labels.expand(len(by_member), 1, -1)).squeeze(1)
+    wanted = labels.T.unsqueeze(1) if labels.ndim == 2 else labels.expand(len(by_member), 1, -1)
+    own = log_probabilities.gather(1, wanted).squeeze(1)
     if label_smoothing:
         own = own.lerp(log_probabilities.mean(1), label_smoothing)
     return -own.T

@@ -119,8 +119,8 @@ class AdaCosScale(FixedScale):
 
 
 def class_index(labels: Tensor, scores: Tensor) -> Tensor:
-    """`labels` [batch], shaped to gather each example's own class from `scores`."""
-    return labels.view(-1, *[1] * (scores.ndim - 1)).expand(*scores.shape[:-1], 1)
+    """`labels`, [batch] or [batch, members], shaped to gather their classes from `scores`."""
+    return labels[(..., *[None] * (scores.ndim - labels.ndim))].expand(*scores.shape[:-1], 1)
 
 
 def build_scale(spec: ScaleSpec, classes: int, steps: int) -> ScalePolicy:

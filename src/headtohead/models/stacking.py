@@ -26,3 +26,10 @@ def stack(members: Sequence[Module]) -> Module:
         for name, _ in list(target.named_buffers(recurse=False)):
             setattr(target, name, torch.stack([source.get_buffer(name) for source in sources]))
     return stacked
+
+
+def part_of(stacked: Module, members: slice) -> Module:
+    """Some members of a stack, as views that follow its updates. For evaluation only."""
+    tensors = (*stacked.parameters(), *stacked.buffers())
+    views = {id(tensor): tensor.detach()[members] for tensor in tensors}
+    return copy.deepcopy(stacked, views).eval()  # the copy takes the views for copies made already

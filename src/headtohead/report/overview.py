@@ -134,7 +134,7 @@ class Overview:
             names("verdict", heading, (verdict_word(e) if e else "baseline" for _, e in entries)),
         ]
         caption = (
-            "Mean ± standard deviation over final runs, and each arm minus its study's baseline. The "
+            "Mean ± standard deviation over runs, and each arm minus its study's baseline. The "
             "intervals hold within a study and are not widened for the number of studies."
         )
         caption += " Bold: better than the baseline." if any(cell.bold for cell in cells) else ""

@@ -152,7 +152,10 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 def updated(spec: Spec, changes: Mapping[str, Any]) -> Spec:
     """A validated copy of `spec` with the dotted keys of `changes` set."""
-    values = plain(spec)
+    # The parts that do not change stay as they are: `parse` lets built ones through.
+    touched = {key.partition(".")[0] for key in changes}
+    values = {key: getattr(spec, field.name) for key, field, _ in _fields(type(spec))}
+    values |= {key: plain(value) for key, value in values.items() if key in touched}
     for key, value in changes.items():
         *parents, leaf = key.split(".")
         node = values

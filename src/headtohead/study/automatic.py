@@ -18,17 +18,18 @@ from headtohead.spec.study import SEARCH_KEYS, ArmSpec, Range
 from headtohead.training.devices import suited_precision
 from headtohead.training.inputs import DeviceData
 
-# (learning rate, weight decay), for features whose mean squared norm is _USUAL_SQUARED_NORM. By the
-# version of the defaults, since a folder keeps its ranges.
-_RANGES = {
-    1: {
-        "sgd": (Range(3e-3, 3.0), Range(1e-6, 1e-2)),
-        "adamw": (Range(1e-4, 1e-1), Range(1e-4, 1.0)),
-    },
-    2: {
-        "sgd": (Range(1e-2, 1.0), Range(1e-5, 3e-2)),
-        "adamw": (Range(1e-3, 1e-1), Range(1e-3, 1.0)),
-    },
+# (learning rate, weight decay), for features whose mean squared norm is _USUAL_SQUARED_NORM.
+_WIDE_RANGES = {
+    "sgd": (Range(3e-3, 3.0), Range(1e-6, 1e-2)),
+    "adamw": (Range(1e-4, 1e-1), Range(1e-4, 1.0)),
+}
+# From version 2 of the defaults, for dense encoders, by whether they are fixed. Outside these, a
+# linear head barely trains or diverges, and so gets less from its trials than a cosine head.
+_DENSE_RANGES = {
+    ("sgd", True): (Range(6e-3, 0.6), Range(1e-5, 5e-2)),
+    ("sgd", False): (Range(1.2e-2, 0.4), Range(1e-5, 3e-2)),
+    ("adamw", True): (Range(6e-4, 6e-2), Range(1e-3, 1.0)),
+    ("adamw", False): (Range(6e-4, 4e-2), Range(1e-3, 1.0)),
 }
 _ORDINARY_ROWS = 0.98  # longer rows count as if they had this quantile's norm
 _SOUND_LENGTHS = (1e-15, 1e15)  # beyond them, squares leave float32
@@ -126,7 +127,10 @@ def _feature_length(recipe: Recipe, sample: DeviceData, defaults: int) -> float 
 def _ranges(recipe: Recipe, length: float | None, defaults: int) -> tuple[dict[str, Range], float]:
     """The usual ranges, moved so that rescaling fixed features changes no arm's chances."""
     head, fixed = recipe.head, recipe.encoder.fixed
-    rates, decays = _RANGES[defaults][recipe.optim.name]
+    rates, decays = _WIDE_RANGES[recipe.optim.name]
+    lowering = 1 if fixed else _TRAINED_ENCODER_RATE
+    if defaults > 1 and recipe.encoder.dense:
+        (rates, decays), lowering = _DENSE_RANGES[recipe.optim.name, fixed], 1
     factor = 1.0
     if length is not None and not (fixed and (head.scaled or head.own)):
         factor = _USUAL_SQUARED_NORM / length**2
@@ -135,7 +139,7 @@ def _ranges(recipe: Recipe, length: float | None, defaults: int) -> tuple[dict[s
     if not head.normalise_features:  # the feature's own length is then part of the scale
         scales = _times(scales, 1 / (length if fixed and length else math.sqrt(64)))
     ranges = {
-        "lr": _times(rates, factor * (1 if fixed else _TRAINED_ENCODER_RATE)),
+        "lr": _times(rates, factor * lowering),
         "weight_decay": _times(decays, 1 / factor),
         "scale": scales,
     }

@@ -136,7 +136,7 @@ def _with_counts(request: Request, splits: Splits) -> StudySpec:
         return replace(study, repeats=repeats, seeds=1 if seeds == "auto" else seeds)
     if seeds == "auto" and study.arms[0].recipe.encoder.dense and splits.source.suits_repeats:
         with suppress(InputError):  # the groups may leave a fold without some class
-            if max(len(splits[repeat].dataset.train) for repeat in range(FOLDS)) <= _MOST_TO_REPEAT:
+            if max(map(splits.training_size, range(FOLDS))) <= _MOST_TO_REPEAT:
                 return replace(study, repeats=FOLDS, seeds=1)
     return replace(study, seeds=SEEDS_ON_ONE_SPLIT if seeds == "auto" else seeds)
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from headtohead.analysis.records import Outputs, SeedRecord
+from headtohead.analysis.vectors import norms_of
 from headtohead.errors import InputError
 from headtohead.store import files
 from headtohead.store.manifest import DataSummary
@@ -48,8 +49,13 @@ class RunReader:
         if record.diverged_at is not None:
             return SeedRecord(seed, test=None, curves=curves)
 
+        model = self._arrays(run_id, "model")
+
         def outputs(part: str) -> Outputs:
-            return Outputs(**self._arrays(run_id, part))
+            arrays = self._arrays(run_id, part)
+            if "logits" not in arrays:
+                arrays["logits"] = _logits(record, arrays["features"], model)
+            return Outputs(**arrays)
 
         extras = enumerate(self.data.extras if with_test else ())
         return SeedRecord(
@@ -59,7 +65,7 @@ class RunReader:
             extras={extra.name: outputs(extra_part(index)) for index, extra in extras},
             curves=curves,
             cost=record.cost,
-            **self._arrays(run_id, "model"),
+            **model,
         )
 
     def _arrays(self, run_id: str, part: str) -> dict[str, Any]:
@@ -67,3 +73,17 @@ class RunReader:
         if name and name not in self._shared:
             self._shared[name] = files.read_arrays(shared_file(self.folder.path, name))
         return self._shared.get(name, {}) | self.folder.run(run_id).arrays(part)
+
+
+def _logits(record: RunRecord, features: np.ndarray, model: dict[str, np.ndarray]) -> np.ndarray:
+    """What a trial's head gives, since a trial does not keep its logits."""
+    head = record.spec.recipe.head
+
+    def operand(vectors: np.ndarray, normalise: bool) -> np.ndarray:
+        if not normalise:
+            return vectors
+        return (vectors / np.maximum(norms_of(vectors), head.eps)[:, None]).astype(np.float32)
+
+    weights = operand(model["weights"], head.normalise_weights) * np.float32(record.scale or 1)
+    with np.errstate(over="ignore", invalid="ignore"):  # what is not finite gets no score
+        return operand(features, head.normalise_features) @ weights.T + model.get("bias", 0)

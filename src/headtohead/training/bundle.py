@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
+from itertools import groupby
 from typing import Any
 
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor
 from headtohead.data.batches import stream
 from headtohead.models.losses import Objective
 from headtohead.models.network import Network, build_network
-from headtohead.models.stacking import can_stack, stack
+from headtohead.models.stacking import can_stack, part_of, stack
 from headtohead.spec.run import RunSpec
 from headtohead.training.compiling import Compiled
 from headtohead.training.devices import image_layout
@@ -32,8 +33,10 @@ def initial_network(spec: RunSpec, data: TrainingData) -> Network:
 
 class Bundle:
     def __init__(
-        self, specs: Sequence[RunSpec], data: TrainingData, compiled: bool = False
+        self, specs: Sequence[RunSpec], splits: Sequence[TrainingData], compiled: bool = False
     ) -> None:
+        """`splits` has each member's data. All have the same shapes, and as many steps."""
+        data = splits[0]
         self.specs, self.recipe, self.device = specs, specs[0].recipe, data.device
         self.stacked = can_stack(self.recipe)
         networks = [initial_network(spec, data) for spec in specs]
@@ -49,9 +52,16 @@ class Bundle:
         self.layout = image_layout(self.device) if convolutional else torch.contiguous_format
         if convolutional:
             self.network.encoder.to(memory_format=self.layout)
+        # Each split, and the members that are validated on it.
+        self.by_split, start = list[tuple[TrainingData, Network]](), 0
+        for _, (first, *others) in groupby(splits, id):
+            members = slice(start, start := start + 1 + len(others))
+            whole = len(others) + 1 == len(splits)
+            self.by_split.append((first, self.network if whole else part_of(self.network, members)))
         self.optimiser = Optimiser(self.network, [spec.recipe for spec in specs])
         steps = self.recipe.steps_per_epoch(len(data.train.labels))
         schedule = rate_schedule(self.recipe.optim, self.recipe.epochs, steps)
+        self.classes = data.classes
         self.schedule = torch.from_numpy(schedule).to(self.device)
         self.loss_sum = torch.zeros(len(specs), device=self.device)
         self.scaler = None
@@ -73,12 +83,13 @@ class Bundle:
         self.loss_sum += losses.detach()
 
     def _batch_losses(self, inputs: Tensor, labels: Tensor) -> Tensor:
-        return self.objective(self.network.head, self.features(inputs), labels)
+        return self.objective(self.network.head, self.features(self.network, inputs), labels)
 
-    def features(self, inputs: Tensor) -> Tensor:
-        inputs = inputs.contiguous(memory_format=self.layout)
+    def features(self, network: Network, inputs: Tensor) -> Tensor:
+        if not self.stacked:
+            inputs = inputs.contiguous(memory_format=self.layout)
         with self._mixed_precision():
-            return self.network.encoder(inputs).float()
+            return network.encoder(inputs).float()
 
     def _mixed_precision(self) -> AbstractContextManager[Any]:
         if self.recipe.precision == "float32" or self.device.type == "meta":

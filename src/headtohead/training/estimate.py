@@ -43,7 +43,8 @@ def stack_seconds(specs: Sequence[RunSpec], loaded: DeviceData, sample: DeviceDa
 def _step_seconds(specs: Sequence[RunSpec], sample: DeviceData) -> float:
     runtime = replace(sample.runtime, compile=False, cuda_graphs=False)
     with numerics(sample.device, runtime.deterministic):
-        stack = Stack(specs, sample.inputs(specs[0].recipe).training, runtime)
+        data = sample.inputs(specs[0].recipe).training
+        stack = Stack(specs, lambda _: data, runtime)
         times: list[float] = []
         while len(times) < 2 or (len(times) < 5 and sum(times[1:]) < _ENOUGH_SECONDS):
             start = time.perf_counter()
@@ -80,7 +81,8 @@ def saved_bytes(specs: Sequence[RunSpec], dataset: Dataset, sample: DeviceData) 
             body, width = build_encoder(recipe.encoder, sample.inputs(recipe).shape)
         except Exception:  # a user's own encoder: its runs will fail, and save their traceback
             continue
-        own = (rows[role] + width) * classes + rows[role] + _FLOATS_OF_RECORDS
+        with_logits = rows[role] if final or recipe.head.own else 0
+        own = (with_logits + width) * classes + rows[role] + _FLOATS_OF_RECORDS
         of_features = (rows[role] + classes) * width
         if final:
             own += classes * width + sum(tensor.numel() for tensor in body.state_dict().values())

@@ -1,6 +1,7 @@
 """What is measured after each epoch, and which epoch's weights are kept."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,6 +12,7 @@ from torch import Tensor
 from headtohead.models.formula import lengths
 from headtohead.models.heads import Head, class_weights
 from headtohead.models.losses import cross_entropy
+from headtohead.models.network import Network
 from headtohead.training.bundle import Bundle, State
 from headtohead.training.inputs import TrainingData
 
@@ -36,19 +38,23 @@ class History:
 
 
 @torch.no_grad()
-def close_epoch(bundle: Bundle, histories: list[History], data: TrainingData, epoch: int) -> None:
+def close_epoch(bundle: Bundle, histories: list[History], epoch: int) -> None:
     """Validate every member. This is the one place in an epoch that waits for the device."""
     epochs, steps = bundle.schedule.shape
     with_histograms = (epochs - 1 - epoch) % -(-epochs // _HISTOGRAMS_A_RUN) == 0
-    values, spreads = _validate(bundle, data, with_histograms)
+    found = [_validate(bundle, *each, with_histograms) for each in bundle.by_split]
+    values = {name: torch.cat([each[name] for each, _ in found]) for name in found[0][0]}
+    spreads: dict[str, Sequence[Tensor]] = {}
+    if with_histograms:
+        spreads["feature_norms"] = [row for _, norms in found for row in norms]
     values["train_loss"] = bundle.loss_sum / steps
     bundle.loss_sum.zero_()
     head = bundle.network.head
     if isinstance(head, Head) and head.scale is not None:
         values["scale"] = head.scale().reshape(-1)
-    if (weights := class_weights(head, data.classes)) is not None:
-        spreads["weight_norms"] = lengths(weights).reshape(len(bundle), -1)
-        values["weight_norm"] = spreads["weight_norms"].mean(1)
+    if (weights := class_weights(head, bundle.classes)) is not None:
+        weight_norms = lengths(weights).reshape(len(bundle), -1)
+        values["weight_norm"], spreads["weight_norms"] = weight_norms.mean(1), weight_norms.unbind()
     if bundle.scaler:
         values["skipped_steps"] = bundle.scaler.skipped_steps
     rows = torch.stack(list(values.values()), 1).tolist()
@@ -69,19 +75,20 @@ def close_epoch(bundle: Bundle, histories: list[History], data: TrainingData, ep
 
 
 def _validate(
-    bundle: Bundle, data: TrainingData, with_norms: bool
-) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
-    bundle.network.eval()
+    bundle: Bundle, data: TrainingData, network: Network, with_norms: bool
+) -> tuple[dict[str, Tensor], Sequence[Tensor]]:
+    """Scores by name, and each member's feature norms."""
+    network.eval()
     size = data.evaluation_batch(bundle.recipe)
     labels = torch.from_numpy(data.val.labels).to(data.device)
     losses, hits, norms = [], [], []
     for inputs, wanted in zip(data.val.feed.in_order(size), labels.split(size), strict=True):
-        features = bundle.features(data.standardise(inputs))
-        logits = bundle.network.head(features).reshape(len(wanted), len(bundle), -1)
+        features = bundle.features(network, data.standardise(inputs))
+        logits = network.head(features).reshape(len(wanted), -1, data.classes)
         losses.append(cross_entropy(logits, wanted))
         hits.append(logits.max(-1).indices == wanted[:, None])
         if with_norms:
-            norms.append(lengths(features).reshape(len(wanted), -1).expand(-1, len(bundle)))
+            norms.append(lengths(features).reshape(len(wanted), -1).expand(-1, logits.shape[1]))
     right = torch.cat(hits).float()
     counts = np.bincount(data.val.labels)
     shares = (1 / counts[data.val.labels] / np.count_nonzero(counts)).astype(np.float32)
@@ -90,7 +97,7 @@ def _validate(
         "val_accuracy": right.mean(0),
         "val_balanced_accuracy": torch.from_numpy(shares).to(data.device) @ right,
     }
-    return values, {"feature_norms": torch.cat(norms).T} if with_norms else {}
+    return values, torch.cat(norms).T.unbind() if with_norms else ()
 
 
 def _histogram(name: str, epoch: int, values: np.ndarray) -> dict[str, Any]:

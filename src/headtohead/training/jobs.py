@@ -101,9 +101,9 @@ def _train(job: Job, splits: Splits, advance: Advance) -> None:
     recipe = job.runs[0].recipe
     for code in recipe.own_code:
         check_unedited(code)
-    inputs = splits[job.runs[0].repeat].inputs(recipe)
+    inputs = {run.repeat: splits[run.repeat].inputs(recipe) for run in job.runs}
     with numerics(splits.device, job.runtime.deterministic):
-        stack = Stack(job.runs, inputs.training, job.runtime)
+        stack = Stack(job.runs, lambda run: inputs[run.repeat].training, job.runtime)
         logs = _event_logs(job, stack)
         earlier_seconds = _resume(stack, job.stack.checkpoint)
         advance(stack.epoch * len(job.runs))
@@ -118,7 +118,9 @@ def _train(job: Job, splits: Splits, advance: Advance) -> None:
                 saved = time.monotonic()
         advance(job.work - stack.epoch * len(job.runs))
         _flush(logs, stack)
-        save_runs(stack, inputs, job.root, earlier_seconds + time.monotonic() - started)
+        seconds = earlier_seconds + time.monotonic() - started
+        for repeat, each in inputs.items():
+            save_runs(stack, repeat, each, job.root, seconds)
 
 
 def _event_logs(job: Job, stack: Stack) -> list["EventLog"]:

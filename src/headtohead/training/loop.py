@@ -1,7 +1,14 @@
-"""The one training loop. It trains a stack of runs that share their batches."""
+"""The one training loop. It trains a stack of runs in step.
+
+Runs with one seed and one split form a lane, and share its batches. Several lanes go through
+batched products.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
+
+import torch
+from torch import Tensor
 
 from headtohead.data.batches import plan_epoch, stream, training_batches
 from headtohead.spec.run import RunSpec, Runtime
@@ -10,18 +17,29 @@ from headtohead.training.devices import reseed
 from headtohead.training.graphs import ReplayedStep
 from headtohead.training.history import History, close_epoch
 from headtohead.training.inputs import TrainingData
-from headtohead.training.packing import bundled
+from headtohead.training.packing import Lane, bundled, lane_of
+
+Batch = tuple[Tensor, Tensor]  # inputs and labels
 
 
 class Stack:
-    def __init__(self, specs: Sequence[RunSpec], data: TrainingData, runtime: Runtime) -> None:
-        self.recipe, self.seed, self.data = specs[0].recipe, specs[0].seed, data
-        self.bundles = [Bundle(group, data, runtime.compile) for group in bundled(specs)]
+    def __init__(
+        self, specs: Sequence[RunSpec], data_of: Callable[[RunSpec], TrainingData], runtime: Runtime
+    ) -> None:
+        lanes = {lane_of(spec): spec for spec in specs}
+        data = {lane: data_of(spec) for lane, spec in lanes.items()}
+        self.lanes = [(spec.seed, data[lane]) for lane, spec in lanes.items()]
+        self.recipe, self.device = specs[0].recipe, self.lanes[0][1].device
+        self.bundles = [
+            Bundle(group, [data[lane_of(spec)] for spec in group], runtime.compile)
+            for group in bundled(specs)
+        ]
+        self._places = [self._places_of(bundle, list(lanes)) for bundle in self.bundles]
         self.histories = [[History() for _ in bundle.specs] for bundle in self.bundles]
         self.epoch = 0
         self._replayed = []
-        if runtime.cuda_graphs and data.device.type == "cuda":
-            self._replayed = [ReplayedStep(bundle.step, data.device) for bundle in self.bundles]
+        if runtime.cuda_graphs and self.device.type == "cuda":
+            self._replayed = [ReplayedStep(bundle.step, self.device) for bundle in self.bundles]
         self._steps: Sequence[Callable[..., None]] = self._replayed or [
             bundle.step for bundle in self.bundles
         ]
@@ -33,26 +51,47 @@ class Stack:
 
     def train_epoch(self) -> Iterator[float]:
         """Train for one epoch, yielding each step's share of it."""
-        data, labels = self.data, self.data.train.labels
-        epoch = plan_epoch(labels, self.recipe, self.seed, self.epoch)
-        dropout_seeds = stream(self.seed, "dropout", self.epoch).integers(
-            2**62, size=len(epoch.rows)
-        )
+        steps = self.bundles[0].schedule.shape[1]
+        # Dropout keeps runs out of one another's lanes, so the first lane's stream serves.
+        dropout_seeds = stream(self.lanes[0][0], "dropout", self.epoch).integers(2**62, size=steps)
         for bundle in self.bundles:
             bundle.network.train()
-        batches = training_batches(data.train.feed, labels, epoch, data.device)
-        for index, (inputs, targets) in enumerate(batches):
-            inputs = data.standardise(inputs)
-            for bundle, step in zip(self.bundles, self._steps, strict=True):
-                reseed(data.device, int(dropout_seeds[index]))
-                step(inputs, targets, bundle.schedule[self.epoch, index])
+        shares = [bundle.schedule[self.epoch].unbind() for bundle in self.bundles]
+        for index, batches in enumerate(
+            zip(*(self._batches(*lane) for lane in self.lanes), strict=True)
+        ):
+            for step, batch, share in zip(self._steps, self._dealt(batches), shares, strict=True):
+                reseed(self.device, int(dropout_seeds[index]))
+                step(*batch, share[index])
             for replayed in self._replayed:
                 replayed.join()
-            yield 1 / len(epoch.rows)
+            yield 1 / steps
+
+    def _batches(self, seed: int, data: TrainingData) -> Iterator[Batch]:
+        labels = data.train.labels
+        epoch = plan_epoch(labels, self.recipe, seed, self.epoch)
+        for inputs, targets in training_batches(data.train.feed, labels, epoch, self.device):
+            yield data.standardise(inputs), targets
+
+    def _places_of(self, bundle: Bundle, lanes: list[Lane]) -> tuple[Tensor, bool]:
+        """Each member's lane, and whether the lanes in order serve equal runs of members."""
+        places = [lanes.index(lane_of(spec)) for spec in bundle.specs]
+        even = places == sorted(list(range(len(lanes))) * (len(places) // len(lanes)))
+        return torch.tensor(places).to(self.device), even
+
+    def _dealt(self, batches: Sequence[Batch]) -> list[Batch]:
+        """For each bundle, the one lane's batch; or inputs by lane, and labels by member."""
+        if len(batches) == 1:
+            return [batches[0]] * len(self.bundles)
+        inputs, labels = (torch.stack(parts) for parts in zip(*batches, strict=True))
+        return [
+            ((inputs if even else inputs[places]).transpose(0, 1), labels[places].T)
+            for places, even in self._places
+        ]
 
     def close_epoch(self) -> None:
         for bundle, histories in zip(self.bundles, self.histories, strict=True):
-            close_epoch(bundle, histories, self.data, self.epoch)
+            close_epoch(bundle, histories, self.epoch)
         self.epoch += 1
 
     def members(self) -> Iterator[tuple[Bundle, int, History]]:

@@ -14,6 +14,7 @@ from headtohead.store.files import digest
 from headtohead.training.devices import free_bytes
 from headtohead.training.repeats import Splits
 
+Lane = tuple[int, str]  # a seed and a split
 _MOST_MEMBERS = 48  # more outgrow a CPU's cache, and leave a launcher too few jobs to share out
 _MOST_NETWORKS_ON_A_GPU = 8
 _FLOATS_AN_INPUT_VALUE = 600  # a bound on a CIFAR ResNet's saved activations
@@ -24,20 +25,37 @@ def bundled(specs: Sequence[RunSpec]) -> list[list[RunSpec]]:
     return _grouped(specs, _structure)
 
 
+def lane_of(spec: RunSpec) -> Lane:
+    """Runs of one lane get the same batches."""
+    return spec.seed, spec.data_fingerprint
+
+
 def pack(specs: Sequence[RunSpec], splits: Splits) -> list[list[RunSpec]]:
-    """Split runs into stacks."""
-    stacks = []
-    for group in _grouped(specs, _batches):
-        shape = splits[specs[0].repeat].inputs(group[0].recipe).shape
-        classes = len(splits.source.classes)
-        size = _stack_size(group[0], splits.runtime, splits.device, shape, classes)
-        ordered = [spec for bundle in bundled(group) for spec in bundle]
-        stacks += [ordered[start : start + size] for start in range(0, len(ordered), size)]
+    """Split runs into stacks. Lanes that are small enough share one."""
+    stacks: list[list[RunSpec]] = []
+    shapes: dict[object, tuple[int, ...]] = {}
+
+    def shape_of(spec: RunSpec) -> tuple[int, ...]:
+        if (encoder := repr(spec.recipe.encoder)) not in shapes:
+            shapes[encoder] = splits[specs[0].repeat].inputs(spec.recipe).shape
+        return shapes[encoder]
+
+    for group in _grouped(specs, lambda spec: _in_step(spec, shape_of(spec), splits)):
+        classes, stack = len(splits.source.classes), list[RunSpec]()
+        size = _stack_size(group[0], splits.runtime, splits.device, shape_of(group[0]), classes)
+        for lane in _grouped(group, lane_of):
+            held = {spec.repeat for spec in (*stack, lane[0])}
+            if stack and len(stack) + len(lane) <= size and len(held) <= splits.capacity:
+                stack += lane
+                continue
+            ordered = [spec for bundle in bundled(lane) for spec in bundle]
+            stacks += [ordered[start : start + size] for start in range(0, len(ordered), size)]
+            stack = stacks[-1] if len(ordered) <= size else []
     return stacks
 
 
-def _grouped(specs: Iterable[RunSpec], key: Callable[[RunSpec], str]) -> list[list[RunSpec]]:
-    groups: dict[str, list[RunSpec]] = {}
+def _grouped(specs: Iterable[RunSpec], key: Callable[[RunSpec], object]) -> list[list[RunSpec]]:
+    groups: dict[object, list[RunSpec]] = {}
     for spec in specs:
         groups.setdefault(key(spec), []).append(spec)
     return list(groups.values())
@@ -48,11 +66,17 @@ def _structure(spec: RunSpec) -> str:
     return digest({k: v for k, v in spec.recipe.settings.items() if not plays(Recipe, k, free)})
 
 
-def _batches(spec: RunSpec) -> str:
-    if spec.recipe.own_code:
+def _in_step(spec: RunSpec, shape: tuple[int, ...], splits: Splits) -> str:
+    """Equal for runs that can take their steps together."""
+    recipe = spec.recipe
+    if recipe.own_code:
         return digest(plain(spec))  # alone, so that an error in it fails no other run
-    shared = {k: v for k, v in spec.recipe.settings.items() if plays(Recipe, k, Part.BATCHES)}
-    return digest([spec.seed, spec.role, spec.data_fingerprint, shared])
+    shared = {k: v for k, v in recipe.settings.items() if plays(Recipe, k, Part.BATCHES)}
+    if can_stack(recipe) and len(shape) == 1 and not recipe.encoder.dropout:
+        count = splits.training_size(spec.repeat)
+        batches = recipe.steps_per_epoch(count), min(recipe.batch_size, count)
+        return digest([spec.role, shared, batches, shape])
+    return digest([spec.role, shared, lane_of(spec)])
 
 
 def _stack_size(

@@ -19,6 +19,7 @@ class Splits:
         automatic = 0 if device.type == "cpu" else min(8, torch.get_num_threads())
         self.loader = Loader(device, automatic if runtime.workers == "auto" else runtime.workers)
         self.capacity = 1  # how many splits are kept at once
+        self._training_sizes: dict[int | None, int] = {}
         self._kept: dict[int | None, DeviceData] = {}  # the one used last comes last
 
     @property
@@ -26,12 +27,16 @@ class Splits:
         """Do the jobs run on a GPU that this machine lacks?"""
         return self.runtime.device.startswith("cuda") and self.device.type != "cuda"
 
+    def training_size(self, repeat: int | None) -> int:
+        return self._training_sizes.get(repeat) or len(self[repeat].dataset.train)
+
     def __getitem__(self, repeat: int | None) -> DeviceData:
         data = self._kept.pop(repeat, None)
         while len(self._kept) >= self.capacity:
             del self._kept[next(iter(self._kept))]
         if data is None:
             data = DeviceData(self.source.split(repeat), self.runtime, self.loader)
+            self._training_sizes[repeat] = len(data.dataset.train)
             size = 4 * sum(map(len, data.dataset.splits)) * math.prod(data.dataset.shape)
             self.capacity = max(1, min(_KEPT_BYTES // size, _MOST_KEPT))
         self._kept[repeat] = data

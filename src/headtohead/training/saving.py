@@ -57,14 +57,16 @@ class _Unsaved:
         self.parts.append(part)
 
 
-def save_runs(stack: Stack, inputs: EncoderInputs, root: Path, seconds: float) -> None:
-    """Evaluate and save every member that is not saved yet. `seconds` is the stack's time."""
+def save_runs(
+    stack: Stack, repeat: int | None, inputs: EncoderInputs, root: Path, seconds: float
+) -> None:
+    """Evaluate and save the members of `repeat` that are not saved. `seconds` is the stack's."""
     members = list(stack.members())
     written: set[Path] = set()
     runs = []
     for bundle, member, history in members:
         spec = bundle.specs[member]
-        if not (folder := RunFolder(root, run_id(spec))).finished():
+        if spec.repeat == repeat and not (folder := RunFolder(root, run_id(spec))).finished():
             state = history.kept_state or bundle.member_state(member)
             runs.append(_Unsaved(spec, folder, bundle, history, state, written))
     if not runs:
@@ -109,6 +111,8 @@ def _save_outputs(
         common["features"] = arrays.pop("features")
     if (path := _shared_path(run, name)) not in run.written:
         _save_shared(path, common, run.written)
+    if run.spec.role == "trial" and not recipe.head.own:
+        del arrays["logits"]  # the largest array by far, and the features and the head give it back
     run.add(name, arrays)
 
 

@@ -31,7 +31,8 @@ def reliability(view: View) -> Chart | None:
         return None
     caption = (
         "Test accuracy among examples of like confidence, and below it the examples in each bin, "
-        "for one pass over the test examples. Under the diagonal a head is too sure of itself; above it, too "
+        "for one pass over the test examples. Under the diagonal a head is too sure of itself; "
+        "above it, too "
         f"modest. Bins of fewer than {_FEWEST_JOINED} examples are mostly noise, and are left as "
         "faint dots."
     )

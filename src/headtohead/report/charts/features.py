@@ -56,7 +56,8 @@ def norms(view: View) -> Chart | None:
         axes = Axis("Norm quintile", whole=True), Axis("Accuracy (%)", 100)
         panels.append(Panel(*axes, series, "All arms", height=0.8))
     caption = (
-        "Test feature norms before normalisation, pooled over the final runs, with right and wrong answers "
+        "Test feature norms before normalisation, pooled over the final runs, with right and "
+        "wrong answers "
         "each summing to 100%. Where the two differ, the norm knows something about errors."
     )
     if series:

@@ -77,7 +77,7 @@ def validity(view: View) -> Table:
         for key, heading in _VALIDITY.items()
     ]
     caption = (
-        "Test features of each kind, summed over the runs. Zero and below-eps features stay in every "
+        "Test features of each kind, summed over runs. Zero and below-eps features stay in every "
         "score, but they have no direction and so no angle."
     )
     return Table("Validity of the features", caption, [names("arm", "Arm", counts), *columns])

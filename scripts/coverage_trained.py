@@ -45,6 +45,7 @@ from headtohead.training.repeats import Splits
 NAMES = ("accuracy", "balanced_accuracy", "nll")
 KEYS = "arms=linear,cosine_fixed encoder=identity epochs=20 stack_size=400 device=cpu"
 DIMENSIONS, MOST_CLASSES, POOLS = 64, 20, 4
+FIRST_STUDY = 1000  # the formula was chosen on studies 0 to 49
 
 
 @dataclass(frozen=True)
@@ -196,8 +197,6 @@ def study(regime: Regime, whole: Examples, number: int) -> dict[str, dict[str, o
             "one_split": difference(cosine[:1], linear[:1]).interval,
             "own_interval": level_of(linear).interval,
             "own_true": np.mean(of_linear),
-            "per_repeat": found.per_seed,
-            "variance": vars(found.variance),
         }
     return row
 
@@ -209,7 +208,7 @@ def studies(regime: Regime, arguments: argparse.Namespace) -> list[dict]:
     rows = [json.loads(line) for line in path.read_text().splitlines()]
     for number in range(len(rows), arguments.studies):
         whole = population(arguments.files[regime.source], regime.grouped, regime.imbalance)
-        rows.append(study(regime, whole, number))
+        rows.append(study(regime, whole, FIRST_STUDY + number))
         with path.open("a") as file:
             print(json.dumps(rows[-1]), file=file)
     return rows[: arguments.studies]

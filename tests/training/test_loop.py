@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from headtohead.spec.parse import updated
+from headtohead.store.studies import StudyFolder
 from headtohead.training.bundle import initial_network
 from headtohead.training.optimisers import rate_schedule
 from tests.builders import blobs, final_runs, image_folder, prepared
@@ -42,6 +43,35 @@ def test_a_run_is_the_same_stacked_and_alone(vectors, optim, encoder):
         torch.testing.assert_close(together[repr(run)], alone, atol=2e-4, rtol=1e-3)
         untrained = initial_network(run, stack.lanes[0][1]).head.weight
         assert (alone["head.weight"] - untrained).abs().max() > 2e-3
+
+
+@pytest.mark.parametrize("encoder", ["identity", "mlp"])
+@pytest.mark.parametrize("taken", ["one a lane", "two a lane", "uneven"])
+def test_a_run_is_the_same_beside_other_seeds_and_splits(tmp_path, encoder, taken):
+    data = blobs(tmp_path / "v.npz", classes=4, split=np.resize(["train"] * 6 + ["val"], 240))
+    words = [f"data={data}", EVERY_KIND, f"encoder={encoder}", "repeats=3", "trials=2", "epochs=2"]
+    study = prepared(*words, "batch_size=50", "search.lr={low:0.005,high:0.02}")
+    runs = study.plan.tuning_runs()
+    runs = {"one a lane": runs[::2], "two a lane": runs, "uneven": runs[::2] + runs[1:22:2]}[taken]
+    stack = train(new_stack(study, runs))
+    assert (len(stack.lanes), len(stack.bundles)) == (3, 11)
+    together = weights(stack)
+    curves = {repr(b.specs[member]): history.curves for b, member, history in stack.members()}
+    for run in [run for run in runs if run.repeat == 2][:: len(runs) // 33]:
+        alone = train(new_stack(study, [run]))
+        torch.testing.assert_close(
+            together[repr(run)], weights(alone)[repr(run)], atol=2e-4, rtol=1e-3
+        )
+        assert curves[repr(run)]["val_loss"] == pytest.approx(
+            alone.histories[0][0].curves["val_loss"], rel=1e-3
+        )
+
+
+def test_final_seeds_share_a_stack_unless_they_draw_dropout_masks(vectors, tmp_path):
+    for keys, stacks in (("encoder=mlp", 1), ("encoder=mlp encoder.dropout=0.1", 5)):
+        study = prepared(vectors, *keys.split())
+        runs = [run for arm in study.plan.study.arms for run in study.plan.final_runs(arm, {})]
+        assert len(study.runner(StudyFolder(tmp_path), None).jobs(runs)) == stacks
 
 
 @pytest.mark.parametrize("members", [1, 2])

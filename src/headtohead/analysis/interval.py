@@ -16,6 +16,9 @@ from headtohead.spec.study import FOLDS
 LEVEL = 0.95
 ENOUGH_SEEDS = 5  # with fewer, the estimated degrees of freedom are themselves too noisy
 ASSUMED_DISAGREEMENT = 0.04
+# The spread of folds already holds the noise of their examples. But folds share training examples,
+# which hides part of their noise: with all of it taken out, the interval covered too rarely.
+_COUNTED_TWICE = 0.5
 _INFLUENCE, _STAKES = attrgetter("influence"), attrgetter("stakes")
 
 
@@ -127,8 +130,8 @@ def _variance(units: Sequence[Unit]) -> Variance | None:
     spread = float(np.var([np.mean(u.differences) for u in units], ddof=1)) if count > 1 else 0.0
     # Folds beyond five hold the same examples again, and so average away no more of their luck.
     independent = min(count, FOLDS) if axis.folds else count
-    if axis.folds:  # the spread of folds already holds the noise of their examples
-        spread = max(0.0, spread - within)
+    if axis.folds:
+        spread = max(0.0, spread - _COUNTED_TWICE * within)
     seeds = [np.var(u.differences, ddof=1) / len(u.pairs) for u in units if len(u.pairs) > 1]
     passing = None
     if (times := axis.times_tested) > 1:

@@ -153,8 +153,9 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 def updated(spec: Spec, changes: Mapping[str, Any]) -> Spec:
     """A validated copy of `spec` with the dotted keys of `changes` set."""
     # The parts that do not change stay as they are: `parse` lets built ones through.
+    kind: Any = type(spec)
     touched = {key.partition(".")[0] for key in changes}
-    values = {key: getattr(spec, field.name) for key, field, _ in _fields(type(spec))}
+    values = {key: getattr(spec, field.name) for key, field, _ in _fields(kind)}
     values |= {key: plain(value) for key, value in values.items() if key in touched}
     for key, value in changes.items():
         *parents, leaf = key.split(".")

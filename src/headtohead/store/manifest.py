@@ -61,7 +61,7 @@ class Edge:
 
     setting: str
     side: Literal["low", "high"]
-    rise: float  # over the last step, in the metric's unit
+    rise: float  # what a wider range might gain, in the metric's unit
 
 
 @dataclass(frozen=True)

@@ -78,9 +78,8 @@ def _rising(repeats: Sequence[TestedArm], margin: float) -> Iterator[Caution]:
         if len(found) >= majority(len(repeats)):
             yield Caution(
                 "edge",
-                f"{arm.spec.name} was still improving at the {side}est {setting} tried, by "
-                f"{_rounded(median(found), arm.metric)} on validation, so its range may have held "
-                "it back.",
+                f"{arm.spec.name} was still improving at the {side}est {setting} tried, and might "
+                f"gain {_rounded(median(found), arm.metric)} beyond it.",
                 widening(arm.spec, setting),
             )
 

@@ -1,7 +1,7 @@
 """Settings whose best value may lie beyond those that were tried. Only validation is read."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from statistics import NormalDist
 from typing import Literal
 
@@ -63,42 +63,54 @@ def rising_edges(
     metric: str,
     repeats: int,
 ) -> Iterator[Edge]:
-    """Where the winner is the last value tried, and clearly beats a runner-up on the same side."""
     ranked = [at for at in best_first(choice.scores, metric) if not candidates[at].epochs]
-    if len(ranked) < 2:
-        return
+
+    def scored(place: int) -> Estimate:
+        at = ranked[place]
+        return estimate(arm, candidates[at].runs, reader, metric, choice.scores[at].strength)
+
     for name, span in arm.search.items():
-        tried = sorted(candidate.settings[name] for candidate in candidates)
-        best, second = (candidates[at].settings[name] for at in ranked[:2])
-        side = end_tried(best, tried)
-        outer = {
-            "high": second >= tried[(len(tried) - 1) // 2],
-            "low": second <= tried[len(tried) // 2],
-        }
-        if side is None or not outer[side] or (side == "low" and _starts_at_zero(span)):
-            continue
-        winner, runner_up = (
-            estimate(arm, candidates[at].runs, reader, metric, choice.scores[at].strength)
-            for at in ranked[:2]
-        )
-        if beyond_noise(rise := gain(winner, runner_up), repeats):
-            yield Edge(name, side, rise.value or 0.0)
-
-
-def _starts_at_zero(span: Range | str) -> bool:
-    return isinstance(span, Range) and span.low == 0
+        tried = sorted({candidate.settings[name] for candidate in candidates})
+        values = [candidates[at].settings[name] for at in ranked]
+        closed = isinstance(span, Range) and span.low == 0 and values[0] == tried[0]
+        if not closed:
+            yield from _edge(name, tried, values, scored, repeats)
 
 
 def adjustment_edges(arm: TestedArm, repeats: int) -> Iterator[Edge]:
     grid = list(strengths(arm.spec))
-    if arm.strength is None or not (side := end_tried(arm.strength, grid)):
+    if arm.strength is None or arm.strength not in grid:
         return
-    last, before = (
-        estimate(arm.spec, arm.finals, arm.reader, arm.metric, strength)
-        for strength in (arm.strength, grid[-2 if side == "high" else 1])
-    )
-    if beyond_noise(rise := gain(last, before), repeats):
-        yield Edge(METHODS[arm.spec.adjust].setting, side, rise.value or 0.0)
+    values = sorted(grid, key=lambda value: abs(value - (arm.strength or 0.0)))
+
+    def scored(place: int) -> Estimate:
+        return estimate(arm.spec, arm.finals, arm.reader, arm.metric, values[place])
+
+    yield from _edge(METHODS[arm.spec.adjust].setting, grid, values, scored, repeats)
+
+
+def _edge(
+    name: str,
+    tried: Sequence[float],
+    values: Sequence[float],
+    scored: Callable[[int], Estimate],
+    repeats: int,
+) -> Iterator[Edge]:
+    """If the winner is the last value tried, and clearly beats a runner-up on the same side.
+
+    `values` are in order of merit, and `scored` takes a place among them. The gain in prospect is
+    the last slope over half a range more, and at most what the last half brought.
+    """
+    if len(values) < 2 or not (side := end_tried(values[0], tried)):
+        return
+    steps = [abs(tried.index(value) - tried.index(values[0])) for value in values]
+    half = len(tried) / 2
+    if not 0 < steps[1] <= half or not beyond_noise(last := gain(scored(0), scored(1)), repeats):
+        return
+    rise = (last.value or 0.0) * half / steps[1]
+    if inner := next((place for place, count in enumerate(steps) if count >= half), None):
+        rise = min(rise, gain(scored(0), scored(inner)).value or rise)
+    yield Edge(name, side, rise)
 
 
 def widening(arm: ArmSpec, setting: str) -> str:
@@ -106,5 +118,4 @@ def widening(arm: ArmSpec, setting: str) -> str:
     if setting in arm.search:
         return f"Widen search.{setting}."
     grid = strengths(arm)
-    low = grid[0] / 4
-    return f"Widen it: arms.{arm.name}.adjust_range=[{low:g},{2 * grid[-1]:g}]."
+    return f"Widen it: arms.{arm.name}.adjust_range=[{grid[0] / 4:g},{2 * grid[-1]:g}]."

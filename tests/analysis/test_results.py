@@ -83,19 +83,24 @@ def test_a_planted_gap_is_found_in_the_right_direction(metric):
 def test_a_real_difference_inside_the_tolerance_is_equivalent_and_says_so():
     found = judge(evidence_of(LABELS, a=right_on(800), b=right_on(820), tolerance=0.05))
     assert found["verdict"] == (
-        "b is equivalent to a on accuracy, to within 5 points (+2.00 points, 95% interval +1.09 to "
-        "+2.91): the difference is real, but too small to matter."
+        "b is equivalent to a on accuracy, on this split, to within 5 points (+2.00 points, 95% "
+        "interval +1.09 to +2.91): the difference is real, but too small to matter."
     )
     assert found["recommendation"]["arm"] == "a"
 
 
 @pytest.mark.parametrize(("metric", "chosen"), [("accuracy", "b"), ("nll", "c")])
-def test_validation_chooses_among_better_arms(metric, chosen):
+def test_under_the_first_defaults_validation_chooses_among_better_arms(metric, chosen):
     evidence = evidence_of(LABELS, a=right_on(700), b=right_on(800), c=right_on(900), metric=metric)
     scores = zip(evidence.arms, (0.5, 0.9, 0.8), strict=True)
     arms = [replace(arm, validation_score=score) for arm, score in scores]
-    assert judge(replace(evidence, arms=arms))["recommendation"]["arm"] == chosen
-    assert judge(evidence)["recommendation"]["arm"] == "b"  # never the best on the test set
+    found = judge(replace(evidence, arms=arms, ranks_by_validation=True))
+    assert found["recommendation"]["arm"] == chosen
+
+
+def test_the_first_listed_of_better_arms_that_tie_is_recommended():
+    evidence = evidence_of(LABELS, a=right_on(700), b=right_on(800), c=right_on(802))
+    assert judge(evidence)["recommendation"]["arm"] == "b"  # not the best on the test set
 
 
 @pytest.mark.parametrize("broken", [None, np.full((1000, 2), np.nan)])

@@ -22,7 +22,9 @@ def test_rates_agree_with_scikit_learn(answers):
         *pair, labels=range(answers.class_count), zero_division=np.nan
     )
     for name, values in zip(("precision", "recall", "f1"), expected, strict=False):
-        np.testing.assert_allclose(task.per_class(answers)[name], values)
+        np.testing.assert_allclose(
+            task.per_class(answers.labels, answers.predicted, answers.class_count)[name], values
+        )
 
 
 @given(strategies.answers())

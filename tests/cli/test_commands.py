@@ -133,7 +133,7 @@ def test_awkward_paths_work_and_the_saved_command_repeats_them(folder, tmp_path,
 def test_a_dry_run_summarises_and_writes_nothing(capsys, tmp_path):
     assert main(["compare", "dry_run=true", "device=cpu"]) == 0
     summary = capsys.readouterr().err
-    for expected in ("train: 1,079", "By class", "head.bias=False", "Runs: 63", "can show a diff"):
+    for expected in ("train: 1,077", "By class", "head.bias=False", "Runs: 255", "can show a diff"):
         assert expected in summary
     assert not list(tmp_path.iterdir())
 

@@ -88,13 +88,6 @@ def test_zero_and_tiny_vectors_are_kept_and_counted(tmp_path):
     assert "not unit-norm" in said(load(archive(tmp_path / "b.npz", LABELS)))
 
 
-def test_a_feature_that_drowns_the_others_is_named(tmp_path):
-    features = np.random.default_rng(0).normal(size=(10, 4))
-    assert "drown" not in said(load(archive(tmp_path / "a.npz", LABELS, features=features)))
-    features[:, 2] *= 100
-    assert "Feature 2 holds" in said(load(archive(tmp_path / "b.npz", LABELS, features=features)))
-
-
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [

@@ -16,13 +16,13 @@ def test_splits_are_drawn_again_without_the_files_and_leave_no_trace(tmp_path):
     expected = load(path, **keys)
     data = read_data(DataSpec(path=str(path), **keys))
     path.unlink()
-    first, other, again = data.split(), data.split(seed=1), data.split()
+    first, other, again = data.split(), data.split(repeat=1), data.split()
     for dataset in (first, again):
         assert dataset.fingerprint == expected.fingerprint
         assert (dataset.notes, dataset.warnings) == (expected.notes, expected.warnings)
     assert {warning.kind for warning in again.warnings} == {"unused_column", "duplicates"}
     assert set(other.test.ids) != set(first.test.ids)
-    assert "data seed 1" in said(other) and "data seed 0" not in said(other)
+    assert "Each repeat" in said(other) and "Each repeat" not in said(again)
 
 
 def test_a_caller_may_assign_the_splits(tmp_path):

@@ -30,11 +30,12 @@ def backbone(tmp_path_factory):
 
 
 def test_a_comparison_in_stacks_gives_the_cpus_results(vectors, tmp_path):
-    keys = "encoder=mlp trials=3 seeds=2 epochs=2 batch_size=40 search.lr={low:0.001,high:0.03}"
+    keys = "encoder=mlp trials=3 epochs=2 batch_size=40 search.lr={low:0.001,high:0.03}"
+    keys += " repeats=2 seeds=2 tuning=halving dataset.per_class=30"  # lanes, on two splits
     for device in ("cuda", "cpu"):
         assert command("compare", tmp_path / device, vectors, f"{keys} device={device}") == 0
     assert results(tmp_path / "cuda")["protocol"]["devices"] == [torch.cuda.get_device_name()]
-    assert max(record["stack"] for record in records(tmp_path / "cuda")) == 9
+    assert max(record["stack"] for record in records(tmp_path / "cuda")) == 18
     assert_same_runs(tmp_path / "cuda", tmp_path / "cpu", tolerance=1e-3)
 
 

@@ -30,8 +30,8 @@ def test_the_main_table_shows_what_was_counted_on_paper():
 
     evidence = evidence_of(labels, old=[right(89), right(91)], new=[right(87), right(89)])
     table = tables_of(analyse(evidence))["main"]
-    assert [cell.text for cell in table.rows[0][:3]] == ["old", "90.0 ± 1.4", ""]
-    assert [cell.text for cell in table.rows[1][:3]] == ["new", "88.0 ± 1.4", "−2.0"]
+    assert [cell.text for cell in table.rows[0][:4]] == ["old", "90.0 ± 1.4", "[75.7, 100.0]", ""]
+    assert [cell.text for cell in table.rows[1][1:4:2]] == ["88.0 ± 1.4", "−2.0"]
     exact = formats.records(table)
     assert exact["difference"] == [None, pytest.approx(-0.02)]
     assert exact["accuracy_std"] == pytest.approx([0.02 / 2**0.5] * 2)

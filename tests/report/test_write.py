@@ -51,7 +51,8 @@ def bare_logits():
 
 
 def test_every_table_comes_in_three_forms(full_report):
-    expected = {f"{name}.{form}" for name in TABLES for form in ("tex", "md", "csv")}
+    names = TABLES.keys() - {"repeats"}  # this study has one split
+    expected = {f"{name}.{form}" for name in names for form in ("tex", "md", "csv")}
     assert {path.name for path in (full_report / "tables").iterdir()} == expected
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from headtohead.analysis.records import Outputs, SeedRecord
+from headtohead.store.studies import StudyFolder
 from headtohead.study.adjust import adjusted
 from tests.builders import compared
 
@@ -41,6 +42,7 @@ def test_worked_values(model, method, strength, logits):
 def test_adjusting_arms_share_their_parents_trials_and_help_a_long_tail(tmp_path):
     words = "arms=linear,linear_adjusted,tau_norm,nearest_mean dataset.imbalance_ratio=50"
     results = compared(tmp_path, *words.split(), "encoder=identity", "trials=4", "seeds=2")
-    assert len(list(tmp_path.glob("runs/*"))) - len(list(tmp_path.glob("runs/*/test.npz"))) == 4
+    (round_,) = StudyFolder(tmp_path).read().rounds.values()
+    assert len({each.runs for trials in round_.repeats[0].trials.values() for each in trials}) == 4
     assert results["arms"]["linear_adjusted"]["chosen"]["tau"] > 0
     assert results["comparisons"][0]["difference"] > 0.03

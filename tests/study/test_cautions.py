@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn.datasets import load_digits
 
-from headtohead.study.arm_warnings import arm_warnings, few_trials, unstable_winner
+from headtohead.study.arm_warnings import few_trials, still_improving, unstable_winner
 from tests.builders import compared, prepared
 
 
@@ -43,10 +43,8 @@ RISING = np.linspace(0.1, 0.5, 200)
 )
 def test_the_jump_after_a_rate_cut_is_not_still_improving(settings, accuracy, rise):
     arm = prepared(*settings.split(), "epochs=200").plan.study.arms[0]
-    record = SimpleNamespace(
-        curves={"val_accuracy": accuracy}, diverged_at=None, scale=None, steps=200, skipped_steps=0
-    )
-    found = list(arm_warnings(arm, {}, [record], classes=10))
+    record = SimpleNamespace(curves={"val_accuracy": accuracy})
+    found = list(still_improving(arm, [record]))
     assert len(found) == bool(rise)
     assert all(rise in str(each) for each in found)
 

@@ -77,7 +77,7 @@ def test_no_win_from_wild_rows_which_move_no_range(tmp_path):
 
 def test_an_offset_comes_first_and_blocks_a_win_until_it_is_mended_or_accepted(tmp_path):
     features, labels = blobs()
-    words = f"{TWO} trials=8 epochs=10 seeds=3"
+    words = f"{TWO} trials=8 epochs=10 seeds=10"
     found = study(tmp_path, features + 10, labels, words)
     assert "offset" in found["warnings"][0] and "encoder.centre=true" in found["warnings"][0]
     assert "accept_data=true" in withheld(found, "data")

@@ -17,6 +17,7 @@ from tests.analysis.builders import judge
 from tests.builders import blobs, compared, prepared
 
 SMALL = ("trials=4", "seeds=2", "epochs=4", "batch_size=40")
+UNTIMED = {"cost": None, "seconds": None}
 
 
 def records(out):
@@ -28,8 +29,8 @@ def verdicts(results):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-def test_the_default_comparison_matches_a_tuned_scikit_learn_mlp(tmp_path):
-    result = compare(out=tmp_path, figures=False, tensorboard=False, device="cpu")
+def test_a_comparison_on_digits_matches_a_tuned_scikit_learn_mlp(tmp_path):
+    result = compare(out=tmp_path, seeds=5, figures=False, tensorboard=False, device="cpu")
     digits = load_dataset(prepared().request.dataset)
     grid = ParameterGrid({"alpha": [1e-4, 1e-1], "learning_rate_init": [3e-3, 1e-2]})
     models = [MLPClassifier(random_state=0, **settings) for settings in grid]
@@ -47,7 +48,7 @@ def test_a_second_run_in_another_folder_gives_the_same_numbers(tmp_path):
     first, second = (compared(tmp_path / name, *SMALL) for name in "ab")
     assert first["comparisons"] == second["comparisons"]
     for name, arm in first["arms"].items():
-        assert {**arm, "cost": None} == {**second["arms"][name], "cost": None}
+        assert arm | UNTIMED == second["arms"][name] | UNTIMED
 
 
 def test_test_labels_change_no_chosen_setting(tmp_path):
@@ -168,7 +169,7 @@ def test_a_range_for_all_arms_reaches_those_that_have_the_setting_and_no_value_f
     ).plan.study.arms
     assert (list(linear.search), untuned.search) == (["lr", "weight_decay"], {})
     lows = {name: span.low for name, span in cosface.search.items()}
-    assert lows == {"lr": 1, "weight_decay": 1e-6, "scale": 70, "margin": 0.8}
+    assert lows == {"lr": 1, "weight_decay": 1e-5, "scale": 70, "margin": 0.8}
 
 
 def test_typing_the_default_tolerance_makes_no_new_study(tmp_path):

@@ -107,11 +107,13 @@ def retrained(folder, before):
 
 
 def logits(folder):
+    """And for a trial, which keeps none, the head that gives them."""
     found = {}
     for run in stamps(folder):
-        for path in (folder / "runs" / run).glob("[vt]*.npz"):
+        for path in (folder / "runs" / run).glob("*.npz"):
             with np.load(path) as arrays:
-                found[run, path.stem] = arrays["logits"]
+                for name in {"logits", "weights", "bias"}.intersection(arrays):
+                    found[run, path.stem, name] = arrays[name]
     return found
 
 

@@ -86,7 +86,7 @@ def test_stacks_shrink_to_the_memory_available(monkeypatch):
 
     def sizes(free):
         monkeypatch.setattr("headtohead.training.packing.free_bytes", lambda _: free)
-        stacks = pack(runs, study.request.runtime, torch.device("cpu"), lambda _: ((64,), 10))
+        stacks = pack(runs, study.splits)
         return [len(stack) for stack in stacks]
 
     assert sizes(2**40) == [48, 12]

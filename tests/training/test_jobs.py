@@ -75,5 +75,5 @@ def test_running_out_of_memory_names_the_setting_to_lower(tmp_path, monkeypatch)
     (job,) = study.runner(StudyFolder(tmp_path), None).jobs(final_runs(study))
     # A real allocation that no machine can make.
     monkeypatch.setattr("headtohead.training.bundle.Bundle.step", lambda *_: torch.empty(2**60))
-    execute(job, loaded=study.data)
+    execute(job, splits=study.splits)
     assert "Lower stack_size (now 3 runs)" in job.folders[0].failure()["error"]

@@ -33,7 +33,7 @@ def print_overview(studies: Mapping[str, Results], page: Path, console: Console)
 
 
 def print_view(view: View, console: Console) -> None:
-    _print(console, outcome.main(view), view.cautions, conclusions(view))
+    _print(console, outcome.main(view), view.cautions, conclusions(view), view.results.advice)
 
 
 def conclusions(view: View) -> list[str]:
@@ -43,20 +43,27 @@ def conclusions(view: View) -> list[str]:
     if view.planned:
         lines[0] = f"Planned result: {verdict}"
         lines.append(f"Exploratory, after the test set was seen: {view.results.verdict}")
-    lines += view.results.advice
     notes = view.having(lambda arm: arm.note)
     lines += [f"Note on {arm}: {note.rstrip('.')}." for arm, note in notes.items()]
     return lines
 
 
-def _print(console: Console, table: Table, cautions: Sequence[str], lines: Sequence[str]) -> None:
+def _print(
+    console: Console,
+    table: Table,
+    cautions: Sequence[str],
+    lines: Sequence[str],
+    advice: Sequence[str] = (),
+) -> None:
     console.print()
     console.print(_short_table(table, console.width), crop=False)
     console.print()
     # Soft wrapping leaves each sentence, and the path, whole for grep and for copying.
     for caution in cautions:
         console.print(Text.assemble(("Warning: ", "yellow"), visible(caution)), soft_wrap=True)
-    if cautions:
+    for line in advice:
+        console.print(Text(visible(line)), soft_wrap=True)
+    if cautions or advice:
         console.print()
     for at, line in enumerate(lines):
         console.print(Text(visible(line), "" if at else "bold"), soft_wrap=True)

@@ -36,7 +36,7 @@ def arm_warnings(repeats: Sequence[TestedArm]) -> Iterator[Caution]:
     trained = [r for arm in repeats for r in arm.records if r.diverged_at is None]
     yield from _in_most([dict(_edges(arm)) for arm in repeats])
     if trained:
-        yield from _still_improving(spec, trained)
+        yield from still_improving(spec, trained)
         yield from _skipped_steps(spec, trained)
         yield from _scale(spec, [record.scale for record in trained], classes)
     yield from _in_most([dict(enumerate(_instability(arm))) for arm in repeats])
@@ -113,7 +113,7 @@ def _closing_epochs(optim: OptimSpec, epochs: int) -> int:
     return max(1, min(epochs // 5, since_last_cut // 2))
 
 
-def _still_improving(arm: ArmSpec, records: Records) -> Iterator[Caution]:
+def still_improving(arm: ArmSpec, records: Records) -> Iterator[Caution]:
     accuracy = np.array([record.curves["val_accuracy"] for record in records], float).mean(axis=0)
     if len(accuracy) == 1:
         problem = f"{arm.name}: one epoch cannot show whether training had levelled off."

@@ -128,5 +128,5 @@ class Result(Mapping[str, Any]):
             "notebook.html",
             table=outcome.main(view),
             cautions=view.cautions,
-            conclusions=conclusions(view),
+            conclusions=[*conclusions(view), *view.results.advice],
         )

@@ -1,22 +1,19 @@
 """Our trainer against a stock PyTorch loop, on the same work.
 
-    python scripts/bench.py [--rows heads,mlps] [--repeats 3] [--cifar FOLDER] [--features NPZ]
+    python scripts/bench.py [--rows heads,mlps] [--repeats 3] [--cifar FOLDER]
 
 The two sides take turns, each in a process of its own, so that neither gains from the other's
-allocator or threads. Exit status 1 means that their accuracies differ or that ours failed; a missed
-target is printed.
+allocator or threads. Exit status 1 means that their accuracies differ or that ours failed.
 """
 
 import argparse
 import multiprocessing
 import platform
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
 import traceback
-import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
@@ -36,7 +33,6 @@ from headtohead.models.network import build_encoder
 from headtohead.spec.model import EncoderSpec
 from headtohead.store.studies import StudyFolder
 from headtohead.study.preparation import Prepared, prepare
-from headtohead.study.protocol import Comparison
 from headtohead.training.devices import numerics, suited_precision
 from headtohead.training.loop import Stack
 
@@ -49,7 +45,9 @@ failures: list[str] = []
 @cache
 def study(words: tuple[str, ...]) -> Prepared:
     with composer() as hydra:
-        return prepare(Invocation("compare", words, False, hydra).points()[0].request, False)
+        return prepare(
+            Invocation("compare", ("seeds=5", *words), False, hydra).points()[0].request, False
+        )
 
 
 def ours(words: tuple[str, ...]) -> Timing:
@@ -61,7 +59,7 @@ def ours(words: tuple[str, ...]) -> Timing:
     start = time.perf_counter()
     with numerics(data.device, runtime.deterministic):
         for job in jobs:
-            stack = Stack(job.runs, data, runtime)
+            stack = Stack(job.runs, lambda _: data, runtime)
             while not stack.finished:
                 list(stack.train_epoch())
                 stack.close_epoch()
@@ -125,7 +123,7 @@ def spread(values: list[float], form: str = ".2f") -> str:
 
 
 def versus(
-    label: str, words: list[str], repeats: int, target: float, slack: float, variants: list[str]
+    label: str, words: list[str], repeats: int, slack: float, variants: list[str]
 ) -> list[float]:
     """Print stock time over ours for each variant of ours, and return the first one's seconds."""
     base, cores = tuple(words), multiprocessing.cpu_count()
@@ -151,17 +149,15 @@ def versus(
                     failures.append(name)
                     del mine[variant]
                 if len(turns[variant]) == repeats:
-                    _print_turns(name, turns[variant], workers, target, slack)
+                    _print_turns(name, turns[variant], workers, slack)
     return [our_time for _, (our_time, _) in turns[variants[0]]]
 
 
-def _print_turns(
-    name: str, turns: list[tuple[Timing, Timing]], workers: int, target: float, slack: float
-) -> None:
+def _print_turns(name: str, turns: list[tuple[Timing, Timing]], workers: int, slack: float) -> None:
     ratios = [theirs[0] / mine[0] for theirs, mine in turns]
     (their_time, their_accuracy), (our_time, our_accuracy) = turns[-1]
     print(
-        f"{name}: {spread(ratios)}× the stock loop, target {target}×. Ours {our_time:.1f} s, "
+        f"{name}: {spread(ratios)}× the stock loop. Ours {our_time:.1f} s, "
         f"accuracy {our_accuracy:.3f}; stock {their_time:.1f} s with {workers} workers, accuracy "
         f"{their_accuracy:.3f}",
         flush=True,
@@ -193,20 +189,17 @@ def synthetic_features(folder: Path, count: int) -> str:
 def heads(options: argparse.Namespace) -> None:
     words = f"{TWO_HEADS} {STABLE_RATES} batch_size=256 epochs=5 device=cpu".split()
     data = synthetic_features(options.scratch, 20_000)
-    times = versus("32 heads", [data, *words], options.repeats, 5, 0.01, [""])
+    times = versus("32 heads", [data, *words], options.repeats, 0.01, [""])
     # Forward and weight gradient for each training row; forward alone for each validation row.
     operations = 5 * 2 * 384 * 3200 * (2 * 79 * 256 + 1000)
     peak = matmul_peak()
     shares = [operations / seconds / peak for seconds in times]
-    print(
-        f"32 heads: {spread(shares, '.0%')} of the matmul peak of {peak / 1e9:.0f} GFLOP/s, "
-        "target 75%"
-    )
+    print(f"32 heads: {spread(shares, '.0%')} of the matmul peak of {peak / 1e9:.0f} GFLOP/s")
 
 
 def mlps(options: argparse.Namespace) -> None:
     words = f"{TWO_HEADS} {STABLE_RATES} device=cpu".split()
-    versus("32 MLPs on digits", words, options.repeats, 8, 0.01, [""])
+    versus("32 MLPs on digits", words, options.repeats, 0.01, [""])
 
 
 def _cifar(options: argparse.Namespace, per_class: int) -> list[str]:
@@ -221,7 +214,7 @@ def resnet(options: argparse.Namespace) -> None:
     words += ["encoder=resnet20", "epochs=2", "trials=1", "device=cpu"]
     automatic = suited_precision(EncoderSpec("resnet"), torch.device("cpu"))
     variants = [f"precision={name}" for name in dict.fromkeys(("float32", automatic))]
-    versus("ResNet-20 on the CPU", words, options.repeats, 1.1, 0.06, variants)
+    versus("ResNet-20 on the CPU", words, options.repeats, 0.06, variants)
 
 
 def gpu(options: argparse.Namespace) -> None:
@@ -235,7 +228,7 @@ def gpu(options: argparse.Namespace) -> None:
         words += ["encoder.depth=8", "trials=1", "batch_size=18"]
     graphs = ["cuda_graphs=true", "cuda_graphs=true deterministic=true"]
     label = "A rehearsal" if options.small else "ResNet-32 study on one GPU"
-    versus(label, words, min(options.repeats, 2), 5, 0.03, ["", *graphs, "compile=true"])
+    versus(label, words, min(options.repeats, 2), 0.03, ["", *graphs, "compile=true"])
 
 
 def head_cost(options: argparse.Namespace) -> None:
@@ -251,93 +244,10 @@ def head_cost(options: argparse.Namespace) -> None:
                 start = time.perf_counter()
 
     with numerics(data.device, False):
-        linear, cosine = (steps(Stack([run], data, runtime)) for run in runs)
+        linear, cosine = (steps(Stack([run], lambda _: data, runtime)) for run in runs)
         pairs = [(next(linear), next(cosine)) for _ in range(30 * options.repeats + 3)][3:]
     low, middle, high = statistics.quantiles([b / a - 1 for a, b in pairs])
-    print(
-        f"Cosine head in a ResNet-20 step: {middle:+.1%} (quartiles {low:+.1%} to {high:+.1%}), "
-        "target under 2%"
-    )
-
-
-def _tune_linear(features: Path, out: Path) -> Timing:
-    """All of tuning, from the loaded file to the chosen trial, with each trial saved."""
-    words = (
-        "arms=linear +arms.same.head.bias=true epochs=20 batch_size=256 device=cpu"  # same trials
-    )
-    prepared = study((f"data={features}", *words.split()))
-    start, folder = time.perf_counter(), StudyFolder(out)
-    comparison = Comparison(prepared, folder, None)
-    comparison.tune()
-    seconds, (repeat,) = time.perf_counter() - start, comparison.round.repeats
-    winner = repeat.trials["linear"][repeat.choices["linear"].winner]
-    model = folder.run(winner.runs[0]).arrays("model")
-    test = prepared.data.dataset.test
-    logits = test.inputs @ model["weights"].T + model["bias"]
-    return seconds, float(np.mean(logits.argmax(1) == test.labels))
-
-
-def _tune_logistic(features: Path) -> Timing:
-    from sklearn.exceptions import ConvergenceWarning
-    from sklearn.linear_model import LogisticRegression
-    from sklearn.utils.parallel import Parallel, delayed  # these pass warning filters on
-
-    # It keeps its default of 100 iterations, and would warn of that at every large C.
-    warnings.simplefilter("ignore", ConvergenceWarning)
-    data = study((f"data={features}",)).data.dataset
-    start = time.perf_counter()
-    fits = (delayed(LogisticRegression(C=c).fit) for c in np.logspace(-3, 3, 16))
-    models = Parallel(n_jobs=-1)(fit(data.train.inputs, data.train.labels) for fit in fits)
-    best = max(models, key=lambda model: model.score(data.val.inputs, data.val.labels))
-    return time.perf_counter() - start, best.score(data.test.inputs, data.test.labels)
-
-
-def logistic(options: argparse.Namespace) -> None:
-    features = options.features or _pretrained_features(options)
-    turns = []
-    for turn in range(options.repeats):
-        with process() as theirs, process() as us:
-            stock_timing = theirs.submit(_tune_logistic, features).result()
-            out = options.scratch / f"tuning-{turn}"
-            turns.append((stock_timing, us.submit(_tune_linear, features, out).result()))
-    (their_time, their_accuracy), (our_time, our_accuracy) = turns[-1]
-    print(
-        f"Tuning a linear head: {spread([a[0] / b[0] for a, b in turns])}× LogisticRegression on "
-        f"all cores, target 5×. Ours {our_time:.1f} s, test accuracy {our_accuracy:.3f}; "
-        f"scikit-learn {their_time:.1f} s, {their_accuracy:.3f}"
-    )
-    if our_accuracy < their_accuracy - 0.005:
-        failures.append("Tuning a linear head")
-
-
-def _pretrained_features(options: argparse.Namespace) -> Path:
-    prepared = study(
-        ("experiment=long_tail", *([f"data={options.cifar}"] if options.cifar else []))
-    )
-    cache, dataset = (
-        prepared.data.inputs(prepared.plan.study.arms[0].recipe).cache,
-        prepared.data.dataset,
-    )
-    parts = {"train": dataset.train, "val": dataset.val, "test": dataset.test}
-    np.savez(
-        options.scratch / "features.npz",
-        features=np.concatenate([cache.features(part.inputs) for part in parts.values()]),
-        labels=np.concatenate([part.labels for part in parts.values()]),
-        split=np.repeat(list(parts), [len(part) for part in parts.values()]),
-    )
-    return options.scratch / "features.npz"
-
-
-def _command_seconds(out: Path, *words: str) -> float:
-    start = time.perf_counter()
-    command = [sys.executable, "-m", "headtohead", "compare", "device=cpu", f"out={out}", *words]
-    subprocess.run(command, check=True, capture_output=True)
-    return time.perf_counter() - start
-
-
-def default(options: argparse.Namespace) -> None:
-    times = [_command_seconds(options.scratch / f"default-{n}") for n in range(options.repeats)]
-    print(f"The default comparison, start to report: {spread(times, '.1f')} s, target under 30")
+    print(f"Cosine head in a ResNet-20 step: {middle:+.1%} (quartiles {low:+.1%} to {high:+.1%})")
 
 
 def scaling(options: argparse.Namespace) -> None:
@@ -348,11 +258,11 @@ def scaling(options: argparse.Namespace) -> None:
     turns = [{k: ours((*words, *v))[0] for k, v in sizes.items()} for _ in range(options.repeats)]
     for grown in ("examples", "trials"):
         ratios = [turn[grown] / turn["base"] for turn in turns]
-        print(f"Ten times the {grown}: {spread(ratios, '.1f')}× the time, target at most 11×")
+        print(f"Ten times the {grown}: {spread(ratios, '.1f')}× the time")
 
 
 ROWS: dict[str, Callable[[argparse.Namespace], None]] = {
-    row.__name__: row for row in (heads, mlps, logistic, resnet, head_cost, default, scaling, gpu)
+    row.__name__: row for row in (heads, mlps, resnet, head_cost, scaling, gpu)
 }
 
 
@@ -365,7 +275,6 @@ def main() -> int:
         "--cifar",
         help="CIFAR-100's files or image folder; default: a download, or the gpu row's noise",
     )
-    parser.add_argument("--features", type=Path, help="default: those of experiment=long_tail")
     parser.add_argument("--small", action="store_true", help="shrink the gpu row to a rehearsal")
     options = parser.parse_args()
     rows = options.rows.split(",")

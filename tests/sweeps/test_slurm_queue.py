@@ -74,7 +74,9 @@ def test_no_array_is_larger_than_the_cluster_allows(lab, tools, monkeypatch):
     queue = '#!/bin/sh\ncat "$(dirname "$0")/queue" || true'
     limit = "#!/bin/sh\necho 'MaxArraySize            = 2'"
     folder = tools(sbatch=_SBATCH, squeue=queue, scontrol=limit, srun="#!/bin/sh")
-    assert lab.sweep("seed=0,1,2", "launcher=slurm") == 1  # the queue says that they failed
+    assert (
+        lab.sweep("seed=0,1,2", "stack_size=1", "launcher=slurm") == 1
+    )  # the queue says that they failed
     assert re.findall(r"0-\d+|single", (folder / "arrays").read_text()) == ["0-1", "single"]
     tools(scontrol="#!/bin/sh\necho 'MaxArraySize = 9\nSchedulerParameters = a,max_array_tasks=3'")
     assert slurm.largest_array() == 3

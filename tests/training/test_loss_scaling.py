@@ -30,7 +30,7 @@ def stack_of(study, members):
 def test_a_step_that_overflows_is_skipped_by_its_member_alone(vectors, optim, members):
     study = prepared(vectors, *HALF, f"optim={optim}", command="train")
     stacks = [stack_of(study, members) for _ in range(2)]
-    data, share = stacks[0].data, torch.tensor(1.0)
+    data, share = stacks[0].lanes[0][1], torch.tensor(1.0)
     batch = data.standardise(data.train.feed.inputs), torch.from_numpy(data.train.labels)
     (overflowing,), (ordinary,) = (stack.bundles for stack in stacks)
     untrained = overflowing.member_state(0)

@@ -1,11 +1,11 @@
-"""The training objective. Margins live here, so that evaluation never sees one."""
+"""The training objective. Margins and offsets live here, so that evaluation never sees one."""
 
 import torch
 from torch import Tensor, nn
 
 from headtohead.models.heads import Head
 from headtohead.models.scales import class_index
-from headtohead.spec.model import LossSpec
+from headtohead.spec.model import DEFAULT_SCALE, LossSpec
 
 
 def cosface(own: Tensor, margin: Tensor) -> Tensor:
@@ -21,26 +21,51 @@ def arcface(own: Tensor, margin: Tensor) -> Tensor:
 
 
 _MARGINS = {"cosface": cosface, "arcface": arcface}
+_ABSENT = -1e30  # a logit that takes no probability, and unlike -inf makes no NaN
 
 
 class Objective(nn.Module):
     margin: Tensor
+    rarity: Tensor  # each class's share of LDAM's margin
+    offsets: Tensor  # added to each class's logit
 
-    def __init__(self, spec: LossSpec) -> None:
+    def __init__(
+        self, spec: LossSpec, counts: Tensor | None = None, arrived: Tensor | None = None
+    ) -> None:
+        """`counts` are the classes' training examples. A class not `arrived` is not there yet."""
         super().__init__()
-        self.penalise = _MARGINS.get(spec.kind)
-        self.label_smoothing = spec.label_smoothing
+        self.kind, self.label_smoothing = spec.kind, spec.label_smoothing
         self.register_buffer("margin", torch.tensor(spec.margin))
+        counts = torch.ones(1) if counts is None else counts.float()
+        rarity = torch.where(counts > 0, counts**-0.25, 0.0)
+        self.register_buffer("rarity", rarity / rarity.max())
+        offsets = counts.log() if spec.kind == "balanced_softmax" else torch.zeros_like(counts)
+        if spec.kind == "masked":
+            arrived = counts > 0
+        if arrived is not None:
+            offsets = offsets.where(arrived, _ABSENT)
+        self.shifts = arrived is not None or spec.kind == "balanced_softmax"
+        self.register_buffer("offsets", offsets.clamp_min(_ABSENT))
 
     def training_logits(self, head: nn.Module, features: Tensor, labels: Tensor) -> Tensor:
         if not isinstance(head, Head):
-            return head(features.float())
-        if self.penalise is None:
-            return head(features, labels)
-        cosines = head.scores(features)
-        own = class_index(labels, cosines)
-        lowered = self.penalise(cosines.gather(-1, own), self.margin.unsqueeze(-1))
-        return head.logits(cosines, labels, penalised=cosines.scatter(-1, own, lowered))
+            logits = head(features.float())
+        elif self.kind in _MARGINS:
+            cosines = head.scores(features)
+            own = class_index(labels, cosines)
+            lowered = _MARGINS[self.kind](cosines.gather(-1, own), self.margin.unsqueeze(-1))
+            logits = head.logits(cosines, labels, penalised=cosines.scatter(-1, own, lowered))
+        else:
+            logits = head(features, labels)
+        if self.kind == "ldam":
+            # A head with no scale takes the usual one, so that all heads search the same margins.
+            scale = head.scale() if isinstance(head, Head) and head.scale else DEFAULT_SCALE
+            own, margins = (
+                class_index(labels, logits),
+                (self.margin * scale).unsqueeze(-1) * self.rarity,
+            )
+            logits = logits.scatter_add(-1, own, -margins.expand_as(logits).gather(-1, own))
+        return logits + self.offsets if self.shifts else logits
 
     def forward(self, head: nn.Module, features: Tensor, labels: Tensor) -> Tensor:
         """The batch's mean loss for each member, as [members]."""

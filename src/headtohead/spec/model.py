@@ -152,17 +152,26 @@ class ScaleSpec:
 
 @dataclass(frozen=True)
 class LossSpec:
-    kind: Literal["cross_entropy", "cosface", "arcface"] = setting("cross_entropy", Part.DESCRIBED)
-    # Taken from the true class's cosine (CosFace), or added to its angle in radians (ArcFace).
-    margin: float = setting(
-        0.0, Part.PER_MEMBER | Part.PER_ARM, lambda loss: loss.kind != "cross_entropy"
+    kind: Literal["cross_entropy", "cosface", "arcface", "ldam", "balanced_softmax", "masked"] = (
+        setting("cross_entropy", Part.DESCRIBED)
     )
+    # Taken from the true class's cosine (CosFace; LDAM, for the rarest class), or added to its
+    # angle in radians (ArcFace).
+    margin: float = setting(0.0, Part.PER_MEMBER | Part.PER_ARM, lambda loss: loss.has_margin)
     label_smoothing: float = 0.0  # the share of the target that is spread over all classes
 
     def __post_init__(self) -> None:
         require(0 <= self.margin <= math.pi / 2, "loss.margin", self.margin, "from 0 to π/2")
-        if self.kind == "cross_entropy":
-            rule = "0 unless the loss is cosface or arcface"
+        if not self.has_margin:
+            rule = "0 unless the loss is cosface, arcface or ldam"
             require(self.margin == 0, "loss.margin", self.margin, rule)
         smoothing = self.label_smoothing
         require(0 <= smoothing < 1, "loss.label_smoothing", smoothing, "from 0 to under 1")
+
+    @property
+    def angular(self) -> bool:
+        return self.kind in ("cosface", "arcface")
+
+    @property
+    def has_margin(self) -> bool:
+        return self.angular or self.kind == "ldam"

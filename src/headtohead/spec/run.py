@@ -68,7 +68,7 @@ class Recipe:
             object.__setattr__(self, "scale", None)
         elif self.scale is None:
             raise InputError("A normalising head needs a scale policy, such as scale=fixed.")
-        if self.loss.kind != "cross_entropy" and not self.head.angular:
+        if self.loss.angular and not self.head.angular:
             raise InputError(f"loss={self.loss.kind} puts a margin on cosines. Use head=cosine.")
         if self.scale and self.scale.policy.startswith("adacos") and not self.head.angular:
             raise InputError("AdaCos sets the scale of cosines. Use head=cosine.")

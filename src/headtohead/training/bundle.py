@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from itertools import groupby
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -40,7 +41,13 @@ class Bundle:
         self.specs, self.recipe, self.device = specs, specs[0].recipe, data.device
         self.stacked = can_stack(self.recipe)
         networks = [initial_network(spec, data) for spec in specs]
-        objectives = [Objective(spec.recipe.loss) for spec in specs]
+        objectives = [
+            Objective(
+                spec.recipe.loss,
+                torch.from_numpy(np.bincount(own.train.labels, minlength=own.classes)),
+            )
+            for spec, own in zip(specs, splits, strict=True)
+        ]
         self._lone = networks[0].to(self.device)
         if self.stacked:
             self.network = stack([network.to(self.device) for network in networks])

@@ -9,7 +9,14 @@ from headtohead.data.problems import Problems
 from headtohead.data.readers.npz import as_text
 from headtohead.prose import quoted
 
-_WHOLE = re.compile(r"(0|[1-9]\d{0,8})(?:[.,]0+)?")
+_WHOLE = re.compile(r"\+?(0|-?[1-9]\d{0,8})(?:[.,]0+)?")
+_TRUTHS = {"false": "0", "true": "1"}
+
+
+def as_numbers(text: np.ndarray) -> np.ndarray:
+    """`text`, with 1.0 and true as 1."""
+    plain = (_TRUTHS.get(label.lower(), label) for label in text.tolist())
+    return np.array([match[1] if (match := _WHOLE.fullmatch(t)) else t for t in plain], str)
 
 
 def label_columns(
@@ -19,7 +26,7 @@ def label_columns(
     text = as_text(labels.astype(np.int64) if labels.dtype == bool else labels)
     empty = np.char.strip(text) == ""
     problems.add_rows("An empty label", rows[empty], "Label or remove those examples.")
-    wholes = np.array([match[1] if (match := _WHOLE.fullmatch(t)) else t for t in text.tolist()])
+    wholes = as_numbers(text)
     by_number = number_labels(wholes, tuple(map(str, range(count))))
     readings = [by_number]
     if classes is not None:

@@ -7,6 +7,7 @@ import numpy as np
 from headtohead.analysis.records import Outputs
 from headtohead.analysis.vectors import all_finite, row_blocks
 from headtohead.auditing.arrays import BY_EXAMPLE, PREFIXES, Arrays
+from headtohead.auditing.binary import widen_lone_scores
 from headtohead.auditing.labels import label_columns
 from headtohead.auditing.sources import ModelSource
 from headtohead.cautions import Caution
@@ -42,6 +43,7 @@ class _Checker:
         self.problems = Problems(source if arrays.rows else f"{source} (rows count from 0)")
 
     def run(self) -> Saved:
+        widen_lone_scores(self.arrays, self.source)
         scores = {name: self._scores(name) for name in PREFIXES}
         self.problems.refuse()
         found = {name: key for name, key in scores.items() if key is not None}
@@ -80,7 +82,7 @@ class _Checker:
         if self._is_numeric(key) and (scores.ndim != 2 or scores.shape[1] < 2 or not len(scores)):
             self.problems.add(
                 f"The {key} have the shape {scores.shape}. Give [examples, classes], with one or "
-                "more rows and two or more columns; a lone binary logit z is the row (0, z)."
+                "more rows. One score a row is enough only where there are two classes."
             )
         if f"{prefix}labels" not in present and name != "unseen":
             where = "a column named label" if self.arrays.rows else f"an array named {prefix}labels"

@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from headtohead.auditing.arrays import Arrays
+from headtohead.auditing.binary import label_names
+from headtohead.auditing.labels import as_numbers
 from headtohead.data.pool import TEST, VAL, natural_order
 from headtohead.data.problems import Problems
 from headtohead.data.readers.columns import possible_roles_of_columns
@@ -31,10 +33,14 @@ def read_predictions(path: Path) -> Arrays:
     scores = "logits" if _columns(table, "logits") else "probabilities"
     columns = {role: _columns(table, role) for role in (scores, "features")}
     if not columns[scores]:
+        scores, lone = _lone_score(table, roles.get("labels"))
+        columns[scores] = lone
+    if not columns[scores]:
         raise InputError(
             f"{path} has no logits or probabilities; its columns are {quoted(table.names)}. Give "
             "one column a class, named logit_CLASS or probability_CLASS, or one column of lists "
-            "named logits or probabilities."
+            "named logits or probabilities. For two classes, one column named logit or "
+            "probability is enough."
         )
     by_row = {role: table.text(name) for role, name in roles.items()}
     for role, found in columns.items():
@@ -56,7 +62,31 @@ def read_predictions(path: Path) -> Arrays:
     names = list(columns[scores].values())
     if len(names) > 1 and names != [str(index) for index in range(len(names))]:
         arrays.values["classes"] = _classes(columns[scores], set(map(str, labels)), path)
+    elif names[0] and len(names) == 1:
+        _put_second(names[0], arrays)
     return arrays
+
+
+def _lone_score(table: InputTable, label: str | None) -> tuple[str, dict[str, str]]:
+    """A binary model's column, with the class that ends its name, if one does."""
+    labels = np.unique(table.text(label)) if label else np.empty(0, str)
+    endings = {"1": "", "pos": "", "positive": ""}
+    for spelled in (as_numbers(labels), labels):
+        endings |= dict(zip(map(_folded, spelled.tolist()), labels.tolist(), strict=True))
+    endings[""] = ""
+    for role in ("logits", "probabilities"):
+        pattern = rf"(?:y_|pred_|predicted_)?(?:{'|'.join(_MATRICES[role])})(?:[_.:]|(?=\d|$))(.*)"
+        matches = {name: re.fullmatch(pattern, _folded(name)) for name in table.names}
+        found = {name: endings[m[1]] for name, m in matches.items() if m and m[1] in endings}
+        if len(found) == 1 and table.is_numeric(*found):
+            return role, found
+    return "probabilities", {}
+
+
+def _put_second(scored: str, arrays: Arrays) -> None:
+    """The class that a lone score is for is the second of two."""
+    others = [name for name in label_names(arrays.values) if name != scored]
+    arrays.values["classes"] = np.array([*(others or [f"not {scored}"]), scored])
 
 
 def _roles(table: InputTable) -> dict[str, str]:

@@ -8,6 +8,7 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 from torchvision import models
 
+from headtohead import load
 from headtohead.data.augment import plain_view
 from headtohead.errors import InputError
 from headtohead.models.network import Standardise
@@ -16,7 +17,9 @@ from headtohead.spec.model import EncoderSpec
 from tests.serving.builders import (
     QUICK,
     SMALL_BACKBONE,
+    export,
     run,
+    saved_test,
     write_backbone,
     write_photos,
 )
@@ -161,3 +164,44 @@ def test_the_backbone_has_a_learning_rate_of_its_own(tmp_path):
     assert slow.abs().max() > 1e-5
     torch.testing.assert_close(fast, 3 * slow, rtol=1e-3, atol=1e-8)
     torch.testing.assert_close(trained[0]["head.weight"], trained[1]["head.weight"])
+
+
+@pytest.mark.parametrize("prefix", ["model.", "module.student.backbone."])
+def test_a_checkpoint_of_a_wrapping_module_loads_as_a_plain_one(tmp_path, prefix):
+    state = load_file(write_backbone(tmp_path / "first.safetensors"))
+    plain = load_backbone(local("timm", SMALL_BACKBONE, state, tmp_path)).weights_hash
+    wrapped = {prefix + key: t for key, t in state.items()} | {"loss.weight": torch.ones(3)}
+    assert load_backbone(local("timm", SMALL_BACKBONE, wrapped, tmp_path)).weights_hash == plain
+    wrapped |= {f"ema.{key}": tensor.clone() for key, tensor in state.items()}
+    with pytest.raises(InputError, match=r"several such models, under 'ema\.'"):
+        load_backbone(local("timm", SMALL_BACKBONE, wrapped, tmp_path))
+
+
+def test_a_transformer_saved_at_another_size_loads_as_in_timm(tmp_path):
+    state = timm.create_model("test_vit").state_dict()
+    spec, images = (
+        local("timm", "test_vit", state, tmp_path, image_size=64),
+        torch.randn(2, 3, 64, 64),
+    )
+    theirs = timm.create_model(
+        "test_vit", True, pretrained_cfg_overlay={"file": spec.weights}, img_size=64, num_classes=0
+    )
+    torch.testing.assert_close(load_backbone(spec).module(images), theirs.eval()(images))
+
+
+def test_a_model_from_the_hub_is_exported_to_work_without_it(tmp_path, monkeypatch):
+    module = timm.create_model("test_vit", depth=1)
+    timm.models._hub.save_for_hf(module, tmp_path / "hub", model_args={"depth": 1})
+
+    def download(repo_id, filename, **_):
+        return tmp_path / "hub" / filename
+
+    keys = [f"data={write_photos(tmp_path / 'photos', 5)}", "encoder=timm", "epochs=1", *QUICK]
+    with monkeypatch.context() as hub:
+        hub.setattr("timm.models._hub.hf_hub_download", download)
+        assert run("train", *keys, "encoder.name=hf-hub:me/mine", f"out={tmp_path / 'a'}") == 0
+        model = export(tmp_path / "a", tmp_path / "model")
+    monkeypatch.setattr("timm.models._hub.hf_hub_download", None)
+    found, tested = load(model).predict(tmp_path / "photos"), saved_test(tmp_path / "a", model)
+    rows = [found.ids.tolist().index(name) for name in tested["ids"]]
+    np.testing.assert_allclose(found.logits[rows], tested["logits"], atol=1e-4)

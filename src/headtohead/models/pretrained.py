@@ -5,6 +5,8 @@ import functools
 import hashlib
 import pickle
 import re
+import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from difflib import get_close_matches
 from http.client import HTTPException
@@ -17,10 +19,12 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from headtohead.errors import InputError
+from headtohead.prose import quoted
 from headtohead.spec.model import EncoderSpec
 from headtohead.spec.preprocessing import Preprocessing
 
 State = dict[str, Tensor]
+Built = tuple[nn.Module, Preprocessing, dict[str, Any] | None]  # the last: `Backbone.architecture`
 _CLASSIFIERS = ("fc", "classifier", "heads", "head")
 # The prefixes of DataParallel and torch.compile; then torchvision's DenseNet and ViT downloads.
 _RENAMED = (
@@ -37,6 +41,7 @@ class Backbone:
     preprocessing: Preprocessing
     width: int
     weights_hash: str
+    architecture: dict[str, Any] | None = None  # as in `EncoderSpec`
 
     def trainable_copy(self) -> nn.Module:
         return copy.deepcopy(self.module).requires_grad_().train()
@@ -59,8 +64,9 @@ def load_backbone(spec: EncoderSpec) -> Backbone:
 
 def empty_backbone(spec: EncoderSpec) -> nn.Module:
     """The architecture alone, with nothing downloaded, for weights that were saved with a model."""
-    module, _ = _LIBRARIES[spec.kind](spec.name or "", spec.image_size, False)
-    return module
+    if spec.architecture:
+        return _import_timm().create_model(**spec.architecture, num_classes=0)
+    return _LIBRARIES[spec.kind](spec.name or "", spec.image_size, False)[0]
 
 
 @functools.lru_cache(maxsize=2)
@@ -70,7 +76,7 @@ def _load(
     if not name:
         raise InputError(f"encoder={kind} needs a model, as in encoder.name=resnet18.")
     with torch.random.fork_rng(devices=[]):
-        module, preprocessing = _LIBRARIES[kind](name, size, file is None)
+        module, preprocessing, architecture = _LIBRARIES[kind](name, size, file is None)
     if file:
         _fill(module, _read_weights(file), name, str(file))
     module.eval().requires_grad_(False)
@@ -86,10 +92,10 @@ def _load(
     hasher = hashlib.sha256()
     for key, tensor in sorted(module.state_dict().items()):
         hasher.update(key.encode() + tensor.numpy().tobytes())
-    return Backbone(module, preprocessing, probe.shape[1], hasher.hexdigest()[:16])
+    return Backbone(module, preprocessing, probe.shape[1], hasher.hexdigest()[:16], architecture)
 
 
-def _torchvision(name: str, size: int | None, download: bool) -> tuple[nn.Module, Preprocessing]:
+def _torchvision(name: str, size: int | None, download: bool) -> Built:
     from torchvision import models
 
     known = models.list_models(models)
@@ -114,7 +120,8 @@ def _torchvision(name: str, size: int | None, download: bool) -> tuple[nn.Module
     side = size or transform.crop_size[0]
     resize = round(transform.resize_size[0] * side / transform.crop_size[0])
     mean, std = tuple(transform.mean), tuple(transform.std)
-    return module, Preprocessing((3, side, side), mean, std, resize, transform.interpolation.value)
+    interpolation = transform.interpolation.value
+    return module, Preprocessing((3, side, side), mean, std, resize, interpolation), None
 
 
 def _remove_classifier(module: nn.Module, name: str) -> None:
@@ -128,17 +135,37 @@ def _remove_classifier(module: nn.Module, name: str) -> None:
     module.set_submodule(last, nn.Identity())
 
 
-def _timm(name: str, size: int | None, download: bool) -> tuple[nn.Module, Preprocessing]:
+def _import_timm() -> Any:
     try:
         import timm
     except ImportError as error:
         raise InputError('encoder=timm needs the timm extra: pip install ".[timm]".') from error
+    return timm
+
+
+def _timm_config(name: str) -> tuple[Any, dict[str, Any] | None]:
+    """The published settings; and for a model from the hub, the arguments that build it."""
+    timm = _import_timm()
+    if hub := re.fullmatch("hf[-_]hub:(.+)", name):
+        try:
+            config, model_name, arguments = timm.models.load_model_config_from_hf(hub[1])
+        except Exception as error:  # the hub's client has errors of its own
+            raise InputError(
+                f"Could not fetch {name} ({_reason(error)}). Check the name and the connection, or "
+                "give its architecture as encoder.name and its file as encoder.weights."
+            ) from error
+        return timm.models.PretrainedCfg(**config), {"model_name": model_name, **arguments}
     if not timm.is_model(name):
         raise _unknown_model("timm", name, timm.list_models())
     try:
-        published = timm.models.get_pretrained_cfg(name)
+        return timm.models.get_pretrained_cfg(name), None
     except RuntimeError as error:
         raise _unknown_model("timm", name, timm.list_pretrained()) from error
+
+
+def _timm(name: str, size: int | None, download: bool) -> Built:
+    timm = _import_timm()
+    published, architecture = _timm_config(name)
     if published and (published.crop_mode == "border" or len(set(published.input_size[1:])) > 1):
         raise InputError(
             f"{name} expects padded or oblong images, and only squares are prepared here. Choose "
@@ -155,7 +182,9 @@ def _timm(name: str, size: int | None, download: bool) -> tuple[nn.Module, Prepr
         raise _failed_download(name, error) from error
     config = timm.data.resolve_model_data_config(module)
     side = size or config["input_size"][-1]
-    return module, Preprocessing(
+    if architecture and published.fixed_input_size:
+        architecture["img_size"] = side
+    preprocessing = Preprocessing(
         (config["input_size"][0], side, side),
         tuple(config["mean"]),
         tuple(config["std"]),
@@ -163,6 +192,7 @@ def _timm(name: str, size: int | None, download: bool) -> tuple[nn.Module, Prepr
         config["interpolation"],
         squash=config["crop_mode"] == "squash",
     )
+    return module, preprocessing, architecture
 
 
 _LIBRARIES = {"torchvision": _torchvision, "timm": _timm}
@@ -186,12 +216,19 @@ def _fill(module: nn.Module, state: State, name: str, origin: str) -> None:
 
     def misfit(why: str) -> InputError:
         return InputError(
-            f"The weights in {origin} do not fit {name}: {why}. Set encoder.name, and a "
-            "transformer's encoder.image_size, to what they were saved from."
+            f"The weights in {origin} do not fit {name}: {why}. Set encoder.name to the model "
+            "that they were saved from."
         )
 
-    given = {_present_name(key): tensor for key, tensor in state.items()}
     wanted = module.state_dict()
+    given = _unwrapped(
+        {_present_name(key): tensor for key, tensor in state.items()}, wanted, origin
+    )
+    # timm resamples a transformer's position embeddings in a function beside each model.
+    adapt = getattr(sys.modules[type(module).__module__], "checkpoint_filter_fn", None)
+    if adapt and any(given.get(key, t).shape != t.shape for key, t in wanted.items()):
+        with suppress(RuntimeError, ValueError, AssertionError):  # the misfit is named below
+            given = adapt(dict(given), module)
     # A deeper network of the same family holds every tensor of a shallower one.
     parts = {key.partition(".")[0] for key in wanted} - set(_CLASSIFIERS)
     for key in sorted(given.keys() - wanted.keys()):
@@ -204,6 +241,22 @@ def _fill(module: nn.Module, state: State, name: str, origin: str) -> None:
             raise misfit(f"{key} has shape {list(found.shape)}, not {list(tensor.shape)}")
         wanted[key] = found
     module.load_state_dict(wanted)
+
+
+def _unwrapped(state: State, wanted: State, origin: str) -> State:
+    """`state` without the prefix, such as `model.`, of a module that held the backbone."""
+    keys = [key for key in wanted if not key.endswith("num_batches_tracked")]
+    prefixes = sorted(
+        key.removesuffix(keys[0]) for key in state if f".{key}".endswith(f".{keys[0]}")
+    )
+    whole = [prefix for prefix in prefixes if all(prefix + key in state for key in keys)]
+    if len(whole) > 1 and whole[0]:
+        raise InputError(
+            f"{origin} holds several such models, under {quoted(whole)}. Save the one to use in a "
+            "file of its own."
+        )
+    prefix = (whole or prefixes or [""])[0]
+    return {key.removeprefix(prefix): t for key, t in state.items() if key.startswith(prefix)}
 
 
 def _present_name(key: str) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from headtohead.errors import InputError
-from headtohead.spec.fields import Part, setting
+from headtohead.spec.fields import Part, optional, setting
 from headtohead.spec.parse import require
 
 DEFAULT_SCALE = 16.0
@@ -57,6 +57,8 @@ class EncoderSpec:
     image_size: int | None = None  # None: the data's, or the pretrained model's
     centre: bool = False  # subtract the mean training feature
     own: OwnCode | None = None
+    # Filled in for a timm model from the hub: how to build it again without the hub.
+    architecture: dict[str, Any] | None = optional()
 
     def __post_init__(self) -> None:
         for key in ("dim", "image_size"):

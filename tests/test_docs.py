@@ -14,6 +14,7 @@ import pytest
 from headtohead.cli.main import main
 from headtohead.config.composer import composer
 from headtohead.config.invocation import Invocation
+from tests.data.builders import birds
 from tests.serving.builders import code_blocks, write_photos
 
 ROOT = Path(__file__).parents[1]
@@ -27,7 +28,7 @@ COMMANDS = sorted(
         for line in COMMAND.findall(file.read_text("utf-8"))
     }
 )
-NEEDS_MORE = re.compile("cifar|fashion|omniglot|overfitted|timm|launcher=", re.I)
+NEEDS_MORE = re.compile("encoder=text|cifar|fashion|omniglot|overfitted|timm|launcher=", re.I)
 SMALL = {
     "compare": ["epochs=1", "trials=1", "seeds=2", "figures=false", "tensorboard=false"],
     "train": ["epochs=1", "tensorboard=false"],
@@ -44,6 +45,7 @@ def readers_folder(tmp_path, monkeypatch):
     pd.DataFrame({"path": photos, "label": labels}).to_csv("manifest.csv", index=False)
     vectors = list(np.random.default_rng(0).normal(size=(len(labels), 4)))
     pd.DataFrame({"embedding": vectors, "label": labels}).to_parquet("embeddings.parquet")
+    birds().to_csv("birds.csv", index=False)
     for path in photos:
         (folder := Path("scans", path.parent.name)).mkdir(parents=True, exist_ok=True)
         shutil.copy(path, folder / f"p{path.stem}_front.png")

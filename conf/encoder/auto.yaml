@@ -1,2 +1,2 @@
-# The known set's usual encoder; else identity for vectors and convnet for images.
+# The known set's usual encoder; else identity for vectors, convnet for images and text for text.
 kind: auto

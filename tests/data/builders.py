@@ -75,3 +75,33 @@ def archive(path, labels, dimensions=3, **arrays):
     features = np.random.default_rng(next(_serial)).normal(size=(len(labels), dimensions))
     np.savez(path, **{"features": features, "labels": np.asarray(labels), **arrays})
     return path
+
+
+def birds(count=90, seed=0):
+    """Measurements in mixed units. One value is missing in each of the three columns."""
+    import pandas as pd
+
+    random, labels = np.random.default_rng(seed), np.arange(count) % 3
+    frame = pd.DataFrame(
+        {
+            "mass": (random.normal(4000, 300, count) + 400 * labels).round(),
+            "island": random.choice(["Torgersen", "Biscoe", "Dream"], count, p=[0.6, 0.2, 0.2]),
+            "bill": (random.normal(0.04, 0.002, count) + 0.004 * (labels == 1)).round(5),
+            "label": np.array(["Adelie", "Chinstrap", "Gentoo"])[labels],
+        }
+    )
+    frame.loc[3, "mass"] = frame.loc[10, "bill"] = frame.loc[20, "island"] = np.nan
+    return frame
+
+
+def scans(root, count=20, factor=1, base=0):
+    """12-bit scans in 16-bit files. A lesion is 80 brighter, which is under one 8-bit level."""
+    random = np.random.default_rng(0)
+    for number in range(count):
+        scan = random.normal(1030, 8, (16, 16))
+        scan[0], scan[15, 15] = 0, random.integers(3800, 4096)
+        scan[4:12, 4:12] += 80 * (number % 2)
+        path = root / ("clear", "lesion")[number % 2] / f"{number}.tif"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray((scan * factor + base).astype(np.uint16)).save(path)
+    return root

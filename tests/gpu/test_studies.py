@@ -1,10 +1,12 @@
 """Whole commands on the device."""
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import save_file
 
 from headtohead.training import jobs
+from tests.builders import blobs
 from tests.gpu.builders import assert_serves_its_test_logits, command, records, trained
 from tests.sweeps.builders import assert_same_runs, results
 from tests.training.stacks import tensors_after_each_job
@@ -103,3 +105,14 @@ def test_a_worker_for_each_gpu_streams_images_through_loaders_of_its_own(images,
     launcher = "launcher=gpus hydra.launcher.n_jobs=2 workers=2"
     launched = trained(tmp_path / "launched", images, f"{keys} {launcher}")
     assert_same_runs(launched, trained(tmp_path / "plain", images, keys), tolerance=1e-4)
+
+
+def test_a_table_is_prepared_on_the_device_as_in_its_study(tmp_path):
+    random = np.random.default_rng(0)
+    features = random.normal(size=(240, 3)) * [1000, 1, 0.01]
+    features[::7, 1] = np.nan
+    data = blobs(tmp_path / "table.npz", features=features)
+    study = trained(
+        tmp_path / "study", data, "epochs=1 dataset.standardise=true dataset.missing=impute"
+    )
+    assert_serves_its_test_logits(study, data)

@@ -191,7 +191,9 @@ def test_a_transformer_saved_at_another_size_loads_as_in_timm(tmp_path):
 
 def test_a_model_from_the_hub_is_exported_to_work_without_it(tmp_path, monkeypatch):
     module = timm.create_model("test_vit", depth=1)
-    timm.models._hub.save_for_hf(module, tmp_path / "hub", model_args={"depth": 1})
+    timm.models._hub.save_for_hf(
+        module, tmp_path / "hub", model_args={"depth": 1}, safe_serialization=True
+    )
 
     def download(repo_id, filename, **_):
         return tmp_path / "hub" / filename

@@ -194,7 +194,7 @@ def test_neither_the_input_nor_the_model_is_overwritten(table_model, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format": 2}, "Upgrade headtohead"),
+        ({"format": 3}, "Upgrade headtohead"),
         ({"temperature": 0}, "damaged: temperature"),
         ({"files": {"model.safetensors": "0"}}, "damaged or another model's"),
         ({"classes": ["a", "b"]}, "do not fit"),

@@ -13,7 +13,7 @@ from headtohead.progress import say, track
 from headtohead.prose import counted, quoted
 from headtohead.report.escaping import visible
 from headtohead.serving.inputs import as_source
-from headtohead.serving.model import apply_policy, classify, open_model
+from headtohead.serving.model import apply_policy, classify, open_model, truncation
 from headtohead.serving.prediction_files import PredictionFiles
 from headtohead.serving.predictions import Predictions
 from headtohead.training.devices import choose_device
@@ -48,7 +48,7 @@ def predict(arguments: Namespace) -> int:
     source = as_source(arguments.input, card, keys)
     for note in source.notes:
         say(note)
-    _warn([*cautions, *map(str, source.warnings)])
+    _warn([*cautions, *map(str, source.warnings), *truncation(module, source)])
     with track("Predicting", len(source.ids)) as advance:
         found = classify(card, module.to(device), source, bool(arguments.embeddings), advance)
     predictions, cautions = apply_policy(found, arguments.invalid)

@@ -58,7 +58,8 @@ class Composer:
         about_data = [o for o in overrides if o.key.partition(".")[0] in ("data", "dataset")]
         self._set(config, about_data)
         with clear_errors():
-            if config.get("data") is not None and config.dataset.get("source") == "digits":
+            own = config.get("data") is not None or config.dataset.get("train") is not None
+            if own and config.dataset.get("source") == "digits":
                 if any(override.key == "dataset" for override in overrides):
                     raise InputError("The digits are bundled. Leave out either dataset= or data=.")
                 self._choose(config, "dataset", "digits", "own")

@@ -20,7 +20,10 @@ from headtohead.errors import InputError
 from headtohead.spec.limits import LIMITS, check_limit
 from headtohead.spec.parse import flatten
 
-_PATHS = re.compile(r"data|out|(.*\.)?encoder\.weights|dataset\.(shifted|unseen|episodes)\..+")
+_PATHS = re.compile(
+    r"data|out|(.*\.)?encoder\.weights|"
+    r"dataset\.(train|val|test|image_root|(shifted|unseen|episodes)\..+)"
+)
 _TEXT = re.compile(r"dataset\.(\w+_column|group_pattern|separator|decimal|encoding)")
 _NAMES = re.compile(r"dataset\.(feature_columns|ignore_columns|held_out)")
 _QUOTED = re.compile(r"""(['"]).*\1""", re.DOTALL)

@@ -74,11 +74,23 @@ def data_spec(values: Values) -> DataSpec:
     node = dict(values["dataset"])
     if values["data"] is not None:
         node["path"] = _absolute(values["data"])
+    for key in ("train", "val", "test", "image_root"):
+        if node.get(key) is not None:
+            node[key] = _beside(node.get("path"), node[key])
     for key in ("shifted", "unseen", "episodes"):
         if isinstance(node.get(key), Mapping):
             # Presets name their extra sets relative to the data, through ${data}.
             node[key] = {name: _absolute(path) for name, path in node[key].items() if path}
     return parse(DataSpec, node, "dataset")
+
+
+def _beside(data: str | None, path: object) -> str:
+    """A relative `path` starts from the data's folder if it lies there, and else from this one."""
+    if data:
+        folder = Path(data) if Path(data).is_dir() else Path(data).parent
+        if (found := folder / str(path)).exists():
+            return str(found)
+    return _absolute(path)
 
 
 def _absolute(path: object) -> str:
@@ -133,6 +145,8 @@ def _arm(name: str, shared: Values, own: Values, given: Collection[str], tuned: 
         merged[part] = _with_own_code(part, merged[part])
     if isinstance(merged["encoder"], dict) and merged["encoder"].get("weights"):
         merged["encoder"]["weights"] = _absolute(merged["encoder"]["weights"])
+    if isinstance(merged["encoder"], dict) and merged["encoder"].get("kind") == "text":
+        merged["encoder"] |= _local_model(merged["encoder"])
     try:
         recipe = parse(Recipe, _pick(merged, _RECIPE))
     except InputError as error:
@@ -141,6 +155,13 @@ def _arm(name: str, shared: Values, own: Values, given: Collection[str], tuned: 
     search = searched(recipe, _pick(shared, _ARM), own, typed) if tuned else {}
     arm = {"name": name, "recipe": recipe, "search": search}
     return parse(ArmSpec, arm | _pick(merged, _ADJUSTMENT))
+
+
+def _local_model(encoder: Values) -> dict[str, str]:
+    """A text model's folder counts as its weights, so that its path is in no run's identity."""
+    folder = Path(_absolute(encoder.get("weights") or encoder.get("name")))
+    local = encoder.get("weights") or folder.is_dir()
+    return {"name": folder.name, "weights": str(folder)} if local else {}
 
 
 def _merged(base: Values, changes: Values) -> dict[str, Any]:

@@ -23,6 +23,8 @@ def choose_classes(
             "have all three drawn."
         )
     names, counts = np.unique(pool.labels[given == TRAIN], return_counts=True)
+    if spec.min_class_size == 1 and not spec.as_first_release:
+        _refuse_measurements(names, counts)
     if len(names) > MAX_CLASSES:
         raise InputError(
             f"The data has {len(names):,} classes, and the limit is {MAX_CLASSES:,}. Check that "
@@ -50,6 +52,19 @@ def choose_classes(
     classes = tuple(name for name in ordered if name not in gone)
     _check(pool, given, classes)
     return classes, held_out
+
+
+def _refuse_measurements(names: np.ndarray, counts: np.ndarray) -> None:
+    """Codes such as 250.01 have fractions too, but are used again and again."""
+    if len(names) <= 20 or counts.mean() >= 3:
+        return
+    numbers = [re.fullmatch(r"[+-]?\d*([.,]\d*)?(e[+-]?\d+)?", n, re.I) for n in names.tolist()]
+    if all(numbers) and any(match and (match[1] or "").strip(".,0") for match in numbers):
+        raise InputError(
+            f"The labels are {len(names):,} different numbers in {counts.sum():,} rows, such as "
+            f"{quoted(names[:3])}. These look like measurements, and a comparison needs classes. "
+            "Bin them, or name another column in dataset.label_column."
+        )
 
 
 def _held_out(pool: Pool, classes: list[str], spec: DataSpec) -> tuple[str, ...]:

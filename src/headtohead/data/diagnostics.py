@@ -9,12 +9,19 @@ import numpy as np
 
 from headtohead.cautions import Caution
 from headtohead.data.examples import Dataset, Remark
-from headtohead.data.pool import SPLIT_TITLES
+from headtohead.data.pool import SPLIT_TITLES, without_zero_fraction
 from headtohead.prose import counted, listing, quoted
 
 
 def diagnose(dataset: Dataset) -> Iterator[Remark]:
-    for check in (_duplicates, _absent_classes, _similar_names, _groups, dataset.kind.diagnose):
+    for check in (
+        _duplicates,
+        _absent_classes,
+        _similar_names,
+        _minus_one,
+        _groups,
+        dataset.kind.diagnose,
+    ):
         yield from check(dataset)
 
 
@@ -48,13 +55,25 @@ def _absent_classes(dataset: Dataset) -> Iterator[Remark]:
 def _similar_names(dataset: Dataset) -> Iterator[Caution]:
     spellings = defaultdict(list)
     for name in dataset.classes:
-        spellings[unicodedata.normalize("NFKC", name).casefold().strip().rstrip(".")].append(name)
+        folded = unicodedata.normalize("NFKC", name).casefold().strip().rstrip(".")
+        spellings[without_zero_fraction(folded)].append(name)
     if alike := [" and ".join(map(repr, names)) for names in spellings.values() if len(names) > 1]:
         yield Caution(
             "classes",
-            "These are separate classes, but differ only in case, spaces or a full stop: "
+            "These are separate classes, but differ only in case, spaces, a full stop or .0: "
             f"{listing(alike)}.",
             "If they are one class, spell them alike.",
+        )
+
+
+def _minus_one(dataset: Dataset) -> Iterator[Caution]:
+    """Beside one other class it is ordinary, and so it is among other negative numbers."""
+    names = {without_zero_fraction(name): name for name in dataset.classes}
+    if "-1" in names and len(names) > 2 and "-2" not in names:
+        yield Caution(
+            "classes",
+            "The label -1 was taken as a class, but often marks examples that have no label.",
+            f"If it does, keep them out of the splits with dataset.held_out=[{names['-1']!r}].",
         )
 
 

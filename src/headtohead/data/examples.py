@@ -1,6 +1,6 @@
 """Examples, data sets, and the protocol that each kind of input follows."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
@@ -8,6 +8,9 @@ import numpy as np
 from PIL import Image
 
 from headtohead.cautions import Caution
+from headtohead.data.texts import Texts
+from headtohead.spec.data import DataSpec
+from headtohead.spec.preparation import Preparation
 
 
 class Images(Protocol):
@@ -32,17 +35,20 @@ class Images(Protocol):
         """Every image, fitted to (channels, height, width), as uint8 [N, C, H, W]."""
 
 
-Inputs = np.ndarray | Images  # vectors are float32 [N, D]
+Inputs = np.ndarray | Images | Texts  # vectors are float32 [N, D]
+# By the place of a column of categories, their names. The vectors hold indices into them.
+Categories = Mapping[int, tuple[str, ...]]
 Remark = str | Caution  # a note, or a warning
 
 
 class InputKind(Protocol):
-    """All that differs between vectors and images. `kinds/` has a class for each.
+    """All that differs between vectors, images and text. `kinds/` has a class for each.
 
     Each `inputs` is of the kind's own type, one of those in `Inputs`.
     """
 
     name: str
+    noun: str  # for one input
     default_encoder: str  # a file in conf/encoder/
     corruptions: dict[str, tuple[float, ...]]  # each one's level at severities 1 to 5
 
@@ -51,6 +57,17 @@ class InputKind(Protocol):
 
     def describe(self, inputs: Any) -> str:
         """In words. An extra test set must have the same description as the training data."""
+
+    def join(self, parts: Sequence[Any]) -> Inputs:
+        """`parts`, which have one description, one after another."""
+
+    def fit(
+        self, train: Any, names: Sequence[str] | None, categories: Categories, spec: DataSpec
+    ) -> Preparation | None:
+        """From the training rows alone. None where inputs stay as they were read."""
+
+    def prepare(self, inputs: Any, preparation: Preparation, categories: Categories) -> Inputs:
+        """`inputs` as every encoder gets them."""
 
     def shape(self, train: Any, val: Any, image_size: int | None) -> tuple[int, ...]:
         """One input's shape, as an encoder trained here sees it."""
@@ -127,6 +144,7 @@ class Dataset:
     notes: list[str] = field(default_factory=list)  # what was read, ignored and drawn
     warnings: list[Caution] = field(default_factory=list)
     feature_names: tuple[str, ...] | None = None  # where each feature was a column of a table
+    preparation: Preparation | None = None  # already applied to every set
 
     @property
     def splits(self) -> tuple[Examples, Examples, Examples]:

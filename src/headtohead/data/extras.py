@@ -14,6 +14,7 @@ from headtohead.data.kinds import kind_of
 from headtohead.data.pool import TEST, Pool, ReadOptions, distinct
 from headtohead.data.problems import existing
 from headtohead.data.readers.episodes import read_episodes
+from headtohead.data.readers.parts import like
 from headtohead.data.readers.sources import read_path, standard_episodes
 from headtohead.errors import InputError
 from headtohead.prose import counted, quoted
@@ -50,7 +51,7 @@ def read_extras(
 
 
 def _read(name: str, path: str, spec: DataSpec, main: Pool, labelled: bool) -> Pool:
-    options = ReadOptions(require_labels=labelled, is_main=False, feature_names=main.feature_names)
+    options = like(main, ReadOptions(require_labels=labelled, is_main=False))
     source = read_path(path, spec, options)
     main.warnings.extend(replace(w, problem=f"{name}: {w.problem}") for w in source.warnings)
     rows = _test_rows(source, np.ones(len(source), bool))
@@ -92,7 +93,7 @@ def _test_rows(pool: Pool, wanted: np.ndarray) -> np.ndarray:
     return np.flatnonzero(tested if tested.any() else wanted)
 
 
-def copies_in_training(extras: tuple[ExtraSet, ...], train: Examples) -> Iterator[Caution]:
+def copies_in_training(extras: list[ExtraSet], train: Examples) -> Iterator[Caution]:
     keys = kind_of(train.inputs).content_keys
     for extra in extras:
         if copies := int(np.isin(keys(extra.load().inputs), keys(train.inputs)).sum()):

@@ -14,13 +14,15 @@ import numpy as np
 from headtohead.errors import StorageError
 from headtohead.store.files import cache_folder, read_arrays, remove_partials, write_arrays
 
-FORMAT = 1  # raise it when decoding or fitting changes
+FORMAT = 2  # raise it when decoding or fitting changes
 MAX_BYTES = 8 * 2**30
 _NANOSECONDS = 10**9
 
 
-def stamp(path: str) -> bytes:
+def stamp(path: str | bytes) -> bytes:
     """A name for this file in its present state; empty where the state cannot be relied on."""
+    if isinstance(path, bytes):  # the file's content
+        return hashlib.sha256(path).hexdigest()[:32].encode()
     try:
         status = os.stat(path)  # noqa: PTH116 (a Path for each file doubles a cached load's time)
     except (OSError, ValueError):

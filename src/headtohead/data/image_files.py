@@ -1,62 +1,73 @@
 """Images that stay on disk, each decoded once before training to prove that it can be."""
 
+import hashlib
 import os
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from PIL import Image
 
 from headtohead.data import image_cache
 from headtohead.data.examples import Images
-from headtohead.data.images import (
-    Shape,
-    UnreadableImage,
-    decode,
-    decode_with_digest,
-    fit,
-    is_grey,
-)
+from headtohead.data.images import Facts, Shape, Source, UnreadableImage, decode, fit, inspect
 from headtohead.data.pool import Pool, ReadOptions
 from headtohead.data.problems import SHOWN, Problems
 from headtohead.errors import RunError
 from headtohead.prose import counted, listing
+from headtohead.spec.preparation import FULL_RANGE, ScanRange
 
 Result = TypeVar("Result")
 _BLOCK = 64
 # In bytes. Below these, threads spend their time waiting for each other.
 _LARGE_FILE = 20_000
 _LARGE_IMAGE = 100_000
+_FACTS = ("digests", "exact_digests", "shapes", "extremes")  # the fields of `Facts`, by row
+_BY_ROW = ("paths", "stamps", *_FACTS)
 
 
 @dataclass(frozen=True)
 class ImageFiles:
-    paths: np.ndarray  # str, absolute
+    paths: np.ndarray  # str, absolute; or each file's content, where a table holds the images
     stamps: np.ndarray  # bytes
     digests: np.ndarray
+    exact_digests: np.ndarray
     shapes: np.ndarray
+    extremes: np.ndarray
+    scan_range: ScanRange = FULL_RANGE
+
+    @staticmethod
+    def joined(parts: Sequence["ImageFiles"]) -> "ImageFiles":
+        arrays: dict[str, Any] = {
+            n: np.concatenate([getattr(p, n) for p in parts]) for n in _BY_ROW
+        }
+        return ImageFiles(**arrays)
 
     def __len__(self) -> int:
         return len(self.paths)
 
     def take(self, rows: np.ndarray) -> "ImageFiles":
-        return ImageFiles(
-            self.paths[rows], self.stamps[rows], self.digests[rows], self.shapes[rows]
-        )
+        return replace(self, **{name: getattr(self, name)[rows] for name in _BY_ROW})
+
+    def with_range(self, scan_range: ScanRange) -> "ImageFiles":
+        """The 16-bit images get other pixels, and so other digests."""
+        digests = self.digests.copy()
+        for row in np.flatnonzero(self.extremes[:, 0] >= 0):
+            content = repr(scan_range).encode() + self.exact_digests[row].tobytes()
+            digests[row] = np.frombuffer(hashlib.sha256(content).digest()[:16], np.uint8)
+        return replace(self, digests=digests, scan_range=scan_range)
 
     def open(self, row: int) -> Image.Image:
-        path = str(self.paths[row])
+        path = self.paths.item(row)
         try:
-            if self.stamps[row] and self.stamps[row] == image_cache.stamp(path):
-                return decode(path)
-            image, digest = decode_with_digest(path)
-            if digest == self.digests[row].tobytes():
-                return image
+            untouched = self.stamps[row] and self.stamps[row] == image_cache.stamp(path)
+            if untouched or np.array_equal(inspect(path).exact_digest, self.exact_digests[row]):
+                return decode(path, self.scan_range)
             reason = "its content changed"
         except UnreadableImage as error:
             reason = str(error)
@@ -82,31 +93,30 @@ def cached_pixels(images: Images, shape: Shape) -> np.ndarray:
     return pixels
 
 
-def scan(paths: Sequence[str], source: Path) -> tuple[ImageFiles, dict[int, str]]:
+def scan(paths: Sequence[Source], source: Path) -> tuple[ImageFiles, dict[int, str]]:
     """The images at `paths`, and by row the reason why any of them cannot be read."""
     files = ImageFiles(
-        np.array(paths, str),
+        np.array(paths, object if any(isinstance(path, bytes) for path in paths) else str),
         np.array([image_cache.stamp(path) for path in paths], "S32"),
         np.zeros((len(paths), 16), np.uint8),
+        np.zeros((len(paths), 16), np.uint8),
         np.zeros((len(paths), 3), np.int32),
+        np.full((len(paths), 2), -1, np.int32),
     )
     entry = image_cache.entry("index", os.fsencode(source.absolute()))
     new = _fill_from_cache(files, entry)
-    sample = [Path(paths[row]) for row in new[:: len(new) // 8 + 1]]
-    large = any(os.path.isfile(path) and path.stat().st_size > _LARGE_FILE for path in sample)  # noqa: PTH113
+    large = any(_size(paths[row]) > _LARGE_FILE for row in new[:: len(new) // 8 + 1])
     results = _for_each(lambda place: _inspect(paths[new[place]]), len(new), large)
     faults = {}
     for row, found in zip(new, results, strict=True):
         if isinstance(found, str):
             faults[int(row)] = found
         else:
-            files.digests[row], files.shapes[row] = found
+            for name, fact in zip(_FACTS, found, strict=True):
+                getattr(files, name)[row] = fact
     if len(new) > len(faults):
         readable = files.take(np.flatnonzero((files.stamps != b"") & files.shapes.all(axis=1)))
-        image_cache.remember(
-            entry,
-            {"stamps": readable.stamps, "digests": readable.digests, "shapes": readable.shapes},
-        )
+        image_cache.remember(entry, {name: getattr(readable, name) for name in ("stamps", *_FACTS)})
     return files, faults
 
 
@@ -138,17 +148,22 @@ def _fill_from_cache(files: ImageFiles, entry: Path) -> np.ndarray:
         return np.arange(len(files))
     places = {stamp: place for place, stamp in enumerate(known["stamps"].tolist())}
     place = np.array([places.get(stamp, -1) for stamp in files.stamps.tolist()], int)
-    files.digests[place >= 0] = known["digests"][place[place >= 0]]
-    files.shapes[place >= 0] = known["shapes"][place[place >= 0]]
+    for name in _FACTS:
+        getattr(files, name)[place >= 0] = known[name][place[place >= 0]]
     return np.flatnonzero(place < 0)
 
 
-def _inspect(path: str) -> tuple[np.ndarray, Shape] | str:
+def _size(source: Source) -> int:
+    if isinstance(source, bytes):
+        return len(source)
+    return Path(source).stat().st_size if os.path.isfile(source) else 0  # noqa: PTH113
+
+
+def _inspect(source: Source) -> Facts | str:
     try:
-        image, digest = decode_with_digest(path)
+        return inspect(source)
     except UnreadableImage as error:
         return str(error)
-    return np.frombuffer(digest, np.uint8), (1 if is_grey(image) else 3, image.height, image.width)
 
 
 def _for_each(work: Callable[[int], Result], count: int, large: bool) -> Iterator[Result]:

@@ -3,15 +3,19 @@
 import functools
 import hashlib
 import importlib.util
+import io
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from headtohead.data.limits import MAX_PIXELS
+from headtohead.spec.preparation import FULL_RANGE, ScanRange
 
 Shape = tuple[int, int, int]
+Source = str | bytes  # a file's path, or its content
 
 _SUFFIXES = "avif bmp dib gif heic heif j2k jfif jp2 jpe jpeg jpg mpo pbm pgm png pnm ppm tga tif tiff webp"  # fmt: skip # noqa: E501
 SUFFIXES = frozenset(f".{suffix}" for suffix in _SUFFIXES.split())
@@ -29,30 +33,50 @@ def is_image_name(name: str) -> bool:
     return name[name.rfind(".") :].lower() in SUFFIXES
 
 
-def decode(path: str) -> Image.Image:
+class Facts(NamedTuple):
+    """What one decoding finds out about an image."""
+
+    digest: np.ndarray  # uint8 [16], of the image in 8 bits
+    exact_digest: np.ndarray  # the same, except that a 16-bit image's is of all its bits
+    shape: Shape
+    extremes: tuple[int, int]  # a 16-bit image's least and greatest value; otherwise -1
+
+
+def decode(source: Source, scan_range: ScanRange = FULL_RANGE) -> Image.Image:
     """The first frame of an image file: upright, 8-bit, mode L or RGB, on white."""
-    return _decode(path)[0]
+    return _decode(source, scan_range)[0]
 
 
-def decode_with_digest(path: str) -> tuple[Image.Image, bytes]:
-    image, lossy = _decode(path)
+def inspect(source: Source) -> Facts:
+    image, lossy, deep = _decode(source, FULL_RANGE)
     if lossy:
-        return image, hashlib.sha256(Path(path).read_bytes()).digest()[:16]
-    return image, _digest((len(image.getbands()), image.height, image.width), image.tobytes())
+        content = source if isinstance(source, bytes) else Path(source).read_bytes()
+        digest = hashlib.sha256(content).digest()[:16]
+    else:
+        digest = _digest((len(image.getbands()), image.height, image.width), image.tobytes())
+    exact, extremes = digest, (-1, -1)
+    if deep is not None:
+        exact = _digest(deep.shape, digest + deep.astype("<u2").tobytes())
+        extremes = int(deep.min()), int(deep.max())
+    shape = (1 if is_grey(image) else 3, image.height, image.width)
+    return Facts(np.frombuffer(digest, np.uint8), np.frombuffer(exact, np.uint8), shape, extremes)
 
 
-def _decode(path: str) -> tuple[Image.Image, bool]:
+def _decode(source: Source, scan_range: ScanRange) -> tuple[Image.Image, bool, np.ndarray | None]:
+    """The image, whether its format is lossy, and its own values if they have 16 bits."""
+    file = io.BytesIO(source) if isinstance(source, bytes) else source
     too_large = UnreadableImage(f"over the limit of {MAX_PIXELS:,} pixels")
     try:
-        with Image.open(path, formats=_formats()) as image:
+        with Image.open(file, formats=_formats()) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise too_large
             image.load()
-            return standardise(image), image.format in _LOSSY
+            deep = np.asarray(image) if image.mode.startswith("I") else None
+            return standardise(image, scan_range), image.format in _LOSSY, deep
     except Image.DecompressionBombError:
         raise too_large from None
     except UnidentifiedImageError:
-        if path.lower().endswith((".heic", ".heif")) and "HEIF" not in _formats():
+        if str(file).lower().endswith((".heic", ".heif")) and "HEIF" not in _formats():
             raise UnreadableImage("HEIC needs `pip install pillow-heif`") from None
         raise UnreadableImage("empty, or not an image") from None
     except Exception as error:  # a damaged file can make a decoder raise anything
@@ -67,24 +91,26 @@ def _formats() -> tuple[str, ...]:
     return tuple(name for name in (*_FORMATS, "TGA") if name in Image.OPEN)
 
 
-def standardise(image: Image.Image) -> Image.Image:
+def standardise(image: Image.Image, scan_range: ScanRange = FULL_RANGE) -> Image.Image:
     """A copy of `image` that is upright, 8-bit, and of mode L or RGB."""
     image = ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):
-        return _to_eight_bits(image)
+        return _to_eight_bits(image, scan_range)
     mode = "L" if image.mode in ("1", "L", "LA", "La") else "RGB"
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == mode else image.convert(mode)
 
 
-def _to_eight_bits(image: Image.Image) -> Image.Image:
+def _to_eight_bits(image: Image.Image, scan_range: ScanRange) -> Image.Image:
     # Pillow's own conversion clips at 255, which turns a 16-bit scan white.
     values = np.asarray(image)
     white = 1 if image.mode == "F" else 65535
     if not (values.min() >= 0 and values.max() <= white):
         raise UnreadableImage(f"values outside 0 to {white}; save it with 8 or 16 bits")
-    return Image.fromarray(np.rint(values * np.float32(255 / white)).astype(np.uint8))
+    low, high = (0, 1) if image.mode == "F" else scan_range
+    scaled = (values.clip(low, high) - low) * np.float32(255 / (high - low))
+    return Image.fromarray(np.rint(scaled).astype(np.uint8))
 
 
 def is_grey(image: Image.Image) -> bool:

@@ -6,6 +6,7 @@ from headtohead.errors import InputError
 
 MAX_PIXELS = 175_000_000  # just under the size at which Pillow itself refuses
 MAX_CLASSES = 100_000
+MAX_CATEGORIES = 1000  # of one feature column
 MAX_DIMENSIONS = 262_144
 MAX_COLUMNS = MAX_DIMENSIONS + 16  # with room for a label, an id and the like
 MAX_NAME_LENGTH = 1024  # of a label, id, group or path

@@ -1,21 +1,24 @@
 """From a spec to the splits of a study: read once, and split as often as needed."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from headtohead.data.classes import choose_classes, with_pattern_groups
 from headtohead.data.diagnostics import diagnose
-from headtohead.data.examples import Dataset, ExtraSet, InputKind
+from headtohead.data.examples import Dataset, Examples, ExtraSet, InputKind
 from headtohead.data.extras import check_set_names, copies_in_training, corrupted_sets, read_extras
 from headtohead.data.fingerprints import fingerprint
-from headtohead.data.kinds import kind_of
+from headtohead.data.kinds import VECTORS, kind_of
+from headtohead.data.measurements import widened
 from headtohead.data.pool import SPLIT_TITLES, TEST, TRAIN, VAL, Pool, number_labels
 from headtohead.data.readers.sources import read_source
 from headtohead.data.splits import draw_splits
 from headtohead.errors import InputError
 from headtohead.spec.data import DataSpec
+from headtohead.spec.preparation import Preparation
 from headtohead.spec.study import FOLDS
 from headtohead.store.files import digest
 
@@ -56,8 +59,16 @@ class UnsplitData:
         train, val, test = (
             pool.examples(np.flatnonzero(splits == split), classes) for split in (TRAIN, VAL, TEST)
         )
-        shape = self.kind.shape(train.inputs, val.inputs, spec.image_size)
         extras, notes = list(self.extras), [*pool.notes, *notes]
+        preparation = self.kind.fit(train.inputs, pool.feature_names, pool.categories, spec)
+        if preparation and pool.categories:
+            preparation = widened(preparation, np.asarray(pool.inputs), self.given == TRAIN)
+        if preparation:
+            train, val, test = (self._prepared(part, preparation) for part in (train, val, test))
+            sets = [partial(replace, self._prepared(each.load(), preparation)) for each in extras]
+            extras = [replace(each, load=load) for each, load in zip(extras, sets, strict=True)]
+        copies = list(copies_in_training(extras, train))
+        shape = self.kind.shape(train.inputs, val.inputs, spec.image_size)
         hashes: list[object] = [[each.name, each.kind, fingerprint(each.load())] for each in extras]
         if spec.corruptions:
             corrupted = corrupted_sets(train, test, shape, spec.seed)
@@ -79,8 +90,9 @@ class UnsplitData:
             tuning_fingerprint=tuning,
             fingerprint=digest([tuning, fingerprint(test), hashes]),
             notes=notes,
-            warnings=[*pool.warnings, *copies_in_training(self.extras, train)],
+            warnings=[*pool.warnings, *copies],
             feature_names=pool.feature_names,
+            preparation=preparation,
         )
         for remark in diagnose(dataset):
             if isinstance(remark, str):
@@ -89,10 +101,15 @@ class UnsplitData:
                 dataset.warnings.append(remark)
         return dataset
 
+    def _prepared(self, examples: Examples, preparation: Preparation) -> Examples:
+        inputs = self.kind.prepare(examples.inputs, preparation, self.pool.categories)
+        return replace(examples, inputs=inputs)
+
 
 def read_data(spec: DataSpec) -> UnsplitData:
     """Read and check the data and its extra test sets, and choose the classes."""
     pool = with_pattern_groups(read_source(spec), spec.group_pattern)
+    _check_keys(spec, kind_of(pool.inputs))
     given = np.full(len(pool), TRAIN, np.int8) if pool.splits is None else pool.splits.copy()
     classes, held_out = choose_classes(pool, given, spec)
     extras = read_extras(spec, pool, classes, held_out)
@@ -102,6 +119,14 @@ def read_data(spec: DataSpec) -> UnsplitData:
 def load_dataset(spec: DataSpec) -> Dataset:
     """Read, check and split the data. The same spec and files always give the same result."""
     return read_data(spec).split()
+
+
+def _check_keys(spec: DataSpec, kind: InputKind) -> None:
+    if kind != VECTORS and (spec.standardise is True or spec.missing == "impute"):
+        raise InputError(
+            "dataset.standardise=true and dataset.missing=impute are for tables of measurements, "
+            f"and the data is {kind.name}. Leave them out."
+        )
 
 
 def _check_filled(splits: np.ndarray) -> None:

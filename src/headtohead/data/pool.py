@@ -3,16 +3,18 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 
 from headtohead.cautions import Caution, Kind
-from headtohead.data.examples import Examples, Inputs, take
+from headtohead.data.examples import Categories, Examples, Inputs, take
 from headtohead.data.problems import Problems
 from headtohead.prose import quoted
 
 TRAIN, VAL, TEST, UNUSED = 0, 1, 2, -1
 SPLIT_TITLES = ("training", "validation", "test")
+SPLIT_KEYS = ("train", "val", "test")
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), TRAIN),
     **dict.fromkeys(("val", "valid", "validation", "dev"), VAL),
@@ -29,6 +31,10 @@ class ReadOptions:
     require_readable: bool = True  # otherwise a broken image keeps its row, with a shape of zeros
     is_main: bool = True  # the study's own data, in which named columns and splits must be valid
     feature_names: tuple[str, ...] | None = None  # the table columns to read, in this order
+    categories: Categories = field(default_factory=dict)  # those that already have an index
+    text: bool = False  # whether the inputs must be text
+    split: int | None = None  # where a key or a name gives one to the whole source
+    data_folder: Path | None = None  # where else a table's images may lie
 
 
 @dataclass(frozen=True)
@@ -40,7 +46,9 @@ class Pool:
     groups: np.ndarray | None = None  # str
     file_names: np.ndarray | None = None  # str; a table's paths, where the ids may be others
     class_order: tuple[str, ...] = ()  # where the source has an order of its own
-    feature_names: tuple[str, ...] | None = None
+    feature_names: tuple[str, ...] | None = None  # a table's columns of features, or of text
+    categories: Categories = field(default_factory=dict)
+    label_column: str | None = None
     notes: list[str] = field(default_factory=list)
     warnings: list[Caution] = field(default_factory=list)
 
@@ -75,6 +83,11 @@ def natural_order(names: Iterable[str]) -> list[str]:
         return [int(part) if i % 2 else part for i, part in enumerate(parts)], name
 
     return sorted(names, key=key)
+
+
+def without_zero_fraction(label: str) -> str:
+    """`1.0` as `1`. pandas writes whole numbers that way once one of them is missing."""
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", label)
 
 
 def distinct(names: np.ndarray) -> list[str]:

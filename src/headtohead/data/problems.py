@@ -11,6 +11,10 @@ from headtohead.prose import listing
 SHOWN = 30
 
 
+class NoLabels(InputError):
+    """A source has no labels at all. If it is only a validation or test split, it is left out."""
+
+
 class Problems:
     def __init__(self, source: object) -> None:
         self.source = source

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from headtohead.cautions import Caution
-from headtohead.data.examples import Inputs
-from headtohead.data.pool import ReadOptions
+from headtohead.data.examples import Categories, Inputs
+from headtohead.data.pool import Pool, ReadOptions, without_zero_fraction
 from headtohead.data.readers.sources import read_path
 from headtohead.spec.data import DataSpec
 
@@ -20,6 +20,7 @@ class UnlabelledData:
     labels: np.ndarray | None  # str, empty where an input has none; None where none has
     notes: list[str]
     warnings: list[Caution]
+    categories: Categories  # those that were given, and then any others
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -30,13 +31,17 @@ def read_inputs(
     feature_names: Sequence[str] | None = None,
     spec: DataSpec | None = None,
     keep_unreadable: bool = False,
+    categories: Categories | None = None,
+    text: bool = False,
+    classes: Sequence[str] = (),
 ) -> UnlabelledData:
-    """One image, a folder (flat or by class), a manifest, a table of vectors or an .npz file.
+    """One image, a folder (flat or by class), a manifest, a table of vectors or text, or arrays.
 
     `feature_names`, from `Dataset.feature_names`, picks a table's columns in their training order.
     `spec` may name other columns, say how a table is written, and set `skip_unreadable`.
     With `keep_unreadable`, a broken image in a folder or manifest keeps its row, with a warning.
     Its row of `Images.shapes` is zero, and it must not be opened.
+    Labels are spelled as in `classes`.
     """
     names = tuple(feature_names) if feature_names else None
     options = ReadOptions(
@@ -45,7 +50,22 @@ def read_inputs(
         require_readable=not keep_unreadable,
         is_main=False,
         feature_names=names,
+        categories=categories or {},
+        text=text,
     )
     pool = read_path(path, spec or DataSpec(), options)
-    labels = pool.labels if (pool.labels != "").any() else None
-    return UnlabelledData(pool.inputs, pool.ids, labels, pool.notes, pool.warnings)
+    labels = _respelled(pool, classes) if (pool.labels != "").any() else None
+    return UnlabelledData(pool.inputs, pool.ids, labels, pool.notes, pool.warnings, pool.categories)
+
+
+def _respelled(pool: Pool, classes: Sequence[str]) -> np.ndarray:
+    """The label 1.0 is the class 1. So is the second of a file's names, for a model of numbers."""
+    spellings = {without_zero_fraction(name): name for name in classes}
+    if set(classes).isdisjoint(pool.class_order):
+        numbered = ((name, str(number)) for number, name in enumerate(pool.class_order))
+        spellings |= {name: number for name, number in numbered if number in spellings}
+    spellings |= {name: name for name in classes}
+    labels = pool.labels.tolist()
+    return np.array(
+        [spellings.get(n) or spellings.get(without_zero_fraction(n), n) for n in labels]
+    )

@@ -13,6 +13,7 @@ from headtohead.models.own import instantiate
 from headtohead.models.pretrained import load_backbone
 from headtohead.models.scales import ScalePolicy, build_scale
 from headtohead.spec.model import EncoderSpec, HeadSpec
+from headtohead.spec.preparation import Preparation
 from headtohead.spec.preprocessing import Preprocessing
 from headtohead.spec.run import Recipe
 
@@ -33,6 +34,37 @@ class Standardise(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         return (inputs.float() - self.mean) / self.std if self.active else inputs.float()
+
+
+class PrepareColumns(nn.Module):
+    """A table's raw values to the features that a study's data gave, as `Preparation` says."""
+
+    fill: Tensor
+    mean: Tensor
+    std: Tensor
+    places: Tensor
+    indices: Tensor
+
+    def __init__(self, preparation: Preparation) -> None:
+        super().__init__()
+        columns = preparation.columns
+        places, indices = zip(*preparation.features, strict=True)
+        buffers = {
+            "fill": torch.tensor([torch.nan if c.fill is None else c.fill for c in columns]),
+            "mean": torch.tensor([column.mean for column in columns]),
+            "std": torch.tensor([column.std for column in columns]),
+            "places": torch.tensor(places),
+            "indices": torch.tensor(indices, dtype=torch.float32),
+        }
+        for name, values in buffers.items():
+            self.register_buffer(name, values, persistent=False)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        scaled = (torch.where(inputs.isnan(), self.fill, inputs) - self.mean) / self.std
+        values = scaled.index_select(1, self.places)
+        # A missing category stays NaN, so that its row is marked as not valid.
+        is_category = (self.indices >= 0) & values.isfinite()
+        return torch.where(is_category, (values == self.indices).float(), values)
 
 
 class Network(nn.Module):

@@ -1,4 +1,4 @@
-"""Pretrained backbones from torchvision and timm, without their classifiers."""
+"""Pretrained backbones from torchvision, timm and sentence-transformers, without classifiers."""
 
 import copy
 import functools
@@ -19,6 +19,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from headtohead.errors import InputError
+from headtohead.models.sentences import load_sentence_encoder
 from headtohead.prose import quoted
 from headtohead.spec.model import EncoderSpec
 from headtohead.spec.preprocessing import Preprocessing
@@ -49,10 +50,12 @@ class Backbone:
 
 def load_backbone(spec: EncoderSpec) -> Backbone:
     file = Path(spec.weights).expanduser() if spec.weights else None
-    if file and not file.is_file():
-        raise InputError(f"encoder.weights names {file}, which is no file.")
+    if file and not (file.is_dir() if spec.kind == "text" else file.is_file()):
+        form = "folder" if spec.kind == "text" else "file"
+        raise InputError(f"encoder.weights names {file}, which is no {form}.")
     file = file and file.resolve()
-    version = (file.stat().st_mtime_ns, file.stat().st_size) if file else None
+    statuses = [each.stat() for each in (file, *sorted(file.rglob("*.*")))] if file else []
+    version = tuple((status.st_mtime_ns, status.st_size) for status in statuses)
     backbone = _load(spec.kind, spec.name, spec.image_size, file, version)
     if spec.weights_hash not in (None, backbone.weights_hash):
         raise InputError(
@@ -65,7 +68,7 @@ def load_backbone(spec: EncoderSpec) -> Backbone:
 def empty_backbone(spec: EncoderSpec) -> nn.Module:
     """The architecture alone, with nothing downloaded, for weights that were saved with a model."""
     if spec.architecture:
-        return _import_timm().create_model(**spec.architecture, num_classes=0)
+        return _import_timm().create_model(**spec.architecture | {"num_classes": 0})
     return _LIBRARIES[spec.kind](spec.name or "", spec.image_size, False)[0]
 
 
@@ -76,6 +79,9 @@ def _load(
     if not name:
         raise InputError(f"encoder={kind} needs a model, as in encoder.name=resnet18.")
     with torch.random.fork_rng(devices=[]):
+        if kind == "text":
+            encoder = load_sentence_encoder(file or name)
+            return Backbone(encoder, Preprocessing(()), encoder(["a"]).shape[1], encoder.digest())
         module, preprocessing, architecture = _LIBRARIES[kind](name, size, file is None)
     if file:
         _fill(module, _read_weights(file), name, str(file))

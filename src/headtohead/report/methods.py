@@ -62,11 +62,21 @@ def _encoder(view: View) -> str:
     dimension = view.data.dimension or shared.get("encoder.dim")
     features = f"{dimension:,}-dimensional features" if dimension else "features"
     centred = ", centred on their training mean" if shared.get("encoder.centre") else ""
+    prepared = _preparation(view)
     if name == "identity":
-        return f"The heads took the {features} as given{centred}."
+        return f"{prepared}The heads took the {features}{'' if prepared else ' as given'}{centred}."
     name += str(shared.get("encoder.depth") or "")
     state = "frozen" if shared.get("encoder.frozen") else "trained with the head"
-    return f"The encoder ({name}, {state}) gave {features}{centred}."
+    return f"{prepared}The encoder ({name}, {state}) gave {features}{centred}."
+
+
+def _preparation(view: View) -> str:
+    steps = [
+        view.shared.get("dataset.missing") == "impute" and "missing values were imputed",
+        view.shared.get("dataset.standardise") is True and "numeric columns were standardised",
+    ]
+    stated = [step for step in steps if step]
+    return f"From each split's training rows, {listed(stated)}. " if stated else ""
 
 
 def _fixed_setting(view: View, name: str) -> str:

@@ -34,7 +34,8 @@ def assemble(chosen: Chosen) -> tuple[Card, State]:
     width = None
     if encoder.frozen:  # the run began at the backbone's features, and holds nothing before them
         backbone = load_backbone(encoder)
-        state |= {f"backbone.{key}": t for key, t in backbone.module.state_dict().items()}
+        if encoder.kind != "text":  # which is saved with its tokenizer, in a folder of its own
+            state |= {f"backbone.{key}": t for key, t in backbone.module.state_dict().items()}
         state["centre"] = torch.tensor(preprocessing.mean or [0.0] * backbone.width)
         preprocessing, width = backbone.preprocessing, backbone.width
     elif encoder.pretrained:
@@ -54,6 +55,7 @@ def assemble(chosen: Chosen) -> tuple[Card, State]:
         feature_names=data.feature_names,
         reading={key: data.spec[key] for key in INHERITED_KEYS if data.spec.get(key)},
         origin=_origin(chosen),
+        preparation=data.preparation,
     )
     return card, {key: tensor.contiguous() for key, tensor in state.items()}
 
@@ -93,7 +95,8 @@ def _contract(chosen: Chosen) -> dict[str, object]:
 
 def _origin(chosen: Chosen) -> dict[str, object]:
     encoder, data = chosen.recipe.encoder, chosen.arm.reader.data
-    libraries = ["torch", encoder.kind] if encoder.pretrained else ["torch"]
+    library = "sentence-transformers" if encoder.kind == "text" else encoder.kind
+    libraries = ["torch", library] if encoder.pretrained else ["torch"]
     return {
         "arm": chosen.arm.spec.name,
         "reason": chosen.reason,

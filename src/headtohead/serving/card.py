@@ -7,15 +7,20 @@ from pathlib import Path
 from typing import Any
 
 from headtohead.analysis.calibration import at_bound
+from headtohead.data.examples import InputKind
+from headtohead.data.kinds import IMAGES, TEXT, VECTORS
 from headtohead.errors import InputError
+from headtohead.spec.fields import optional
 from headtohead.spec.model import EncoderSpec, HeadSpec, OwnCode
 from headtohead.spec.parse import parse, plain, require
+from headtohead.spec.preparation import FULL_RANGE, Column, Preparation, ScanRange
 from headtohead.spec.preprocessing import Preprocessing
 from headtohead.store import files
 from headtohead.store.studies import StudyFolder
 
-FORMAT = 1
+FORMAT = 2
 CARD, WEIGHTS, ONNX = "model.json", "model.safetensors", "model.onnx"
+TEXT_MODEL = "text_encoder"  # a folder, as sentence-transformers saves one
 _KIND = "headtohead model"
 
 
@@ -36,13 +41,32 @@ class Card:
     origin: dict[str, Any]
     checks: dict[str, float] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)  # SHA-256, by name
+    preparation: Preparation | None = optional()  # applied before `preprocessing`
 
     def __post_init__(self) -> None:
         require(self.temperature > 0, "temperature", self.temperature, "positive")
 
     @property
-    def takes_images(self) -> bool:
-        return len(self.preprocessing.shape) == 3
+    def kind(self) -> InputKind:
+        return {0: TEXT, 1: VECTORS, 3: IMAGES}[len(self.preprocessing.shape)]
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        return self.preparation.columns if self.preparation else ()
+
+    @property
+    def scan_range(self) -> ScanRange:
+        return self.preparation.scan_range if self.preparation else FULL_RANGE
+
+    @property
+    def input_width(self) -> int:
+        """Of a vector as it is given, with one value for a column of categories."""
+        return len(self.columns) or self.preprocessing.shape[0]
+
+    @property
+    def format(self) -> int:
+        """The lowest that holds this model, so that an earlier release reads what it can."""
+        return 2 if self.preparation or self.kind == TEXT or self.encoder.architecture else 1
 
     def cautions(self) -> list[str]:
         if not at_bound(self.temperature):
@@ -57,7 +81,7 @@ class Card:
 
 
 def write_card(folder: Path, card: Card) -> None:
-    files.write_json(folder / CARD, {"format": FORMAT, "kind": _KIND, **plain(card)})
+    files.write_json(folder / CARD, {"format": card.format, "kind": _KIND, **plain(card)})
 
 
 def read_card(folder: Path) -> Card:
@@ -71,15 +95,16 @@ def read_card(folder: Path) -> Card:
         card = parse(Card, values)
     except InputError as error:
         raise InputError(f"{folder / CARD} is damaged: {error} Export the model again.") from error
-    try:
-        intact = files.checksum(folder / WEIGHTS) == card.files.get(WEIGHTS)
-    except OSError:
-        intact = False
-    if not intact:
-        raise InputError(
-            f"{folder / WEIGHTS} is missing, damaged or another model's. Copy the whole folder "
-            "again, or export to a new folder."
-        )
+    for name in sorted({WEIGHTS, *card.files} - {ONNX}):
+        try:
+            intact = files.checksum(folder / name) == card.files.get(name)
+        except OSError:
+            intact = False
+        if not intact:
+            raise InputError(
+                f"{folder / name} is missing, damaged or another model's. Copy the whole folder "
+                "again, or export to a new folder."
+            )
     return card
 
 

@@ -1,19 +1,21 @@
-"""The network that ships: from pixels or vectors to a calibrated answer."""
+"""The network that ships: from pixels, vectors or text to a calibrated answer."""
 
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from headtohead.data.kinds import TEXT, VECTORS
 from headtohead.errors import InputError
 from headtohead.models.formula import lengths
-from headtohead.models.network import Standardise, build_encoder, build_head
+from headtohead.models.network import PrepareColumns, Standardise, build_encoder, build_head
 from headtohead.models.own import add_import_paths, with_source_hash
 from headtohead.models.pretrained import empty_backbone
-from headtohead.serving.card import Card
+from headtohead.models.sentences import SentenceEncoder, load_sentence_encoder
+from headtohead.serving.card import TEXT_MODEL, Card
 from headtohead.spec.model import OwnCode
 
 VALIDITY = ("valid", "zero", "below_eps", "non_finite")
@@ -37,14 +39,21 @@ class Classifier(nn.Module):
     centre: Tensor
     shift: Tensor
 
-    def __init__(self, card: Card) -> None:
+    def __init__(self, card: Card, folder: Path) -> None:
         super().__init__()
         spec, shape, width = card.encoder, card.preprocessing.shape, card.backbone_width or 0
         self.temperature, self.eps = card.temperature, card.head.eps
-        self.takes_vectors = not card.takes_images
+        self.takes_vectors = card.kind == VECTORS
         self.takes_embeddings = self.takes_vectors and spec.kind == "identity"
+        self.prepare = (
+            PrepareColumns(card.preparation) if card.preparation and card.columns else None
+        )
         self.standardise = Standardise(card.preprocessing)
-        self.backbone = empty_backbone(spec) if spec.frozen else None
+        self.backbone: nn.Module | None = None
+        if card.kind == TEXT:
+            self.backbone = load_sentence_encoder(folder / TEXT_MODEL)
+        elif spec.frozen:
+            self.backbone = empty_backbone(spec)
         if spec.frozen:
             self.register_buffer("centre", torch.zeros(width))
         tuned = (empty_backbone(spec), width) if spec.fine_tuned else None
@@ -52,9 +61,17 @@ class Classifier(nn.Module):
         self.head = build_head(card.head, width, len(card.classes), card.scale)
         self.register_buffer("shift", torch.zeros(len(card.classes)))
 
-    def forward(self, inputs: Tensor) -> Answer:
-        """`inputs` are uint8 [B, C, H, W] or float32 [B, D]."""
-        features = self.standardise(inputs).contiguous()
+    def load(self, state: dict[str, Tensor]) -> None:
+        """A text model has loaded its own tensors."""
+        if isinstance(self.backbone, SentenceEncoder):
+            state = state | self.backbone.state_dict(prefix="backbone.")
+        self.load_state_dict(state)
+
+    def forward(self, inputs: Any) -> Answer:
+        """`inputs` are uint8 [B, C, H, W], float32 [B, D] or a list of texts."""
+        features = inputs = self.prepare(inputs) if self.prepare else inputs
+        if isinstance(inputs, Tensor):
+            features = self.standardise(inputs).contiguous()
         if self.backbone is not None:
             features = self.backbone(features) - self.centre
         features = self.encoder(features)

@@ -10,9 +10,12 @@ import numpy as np
 import safetensors.torch
 import torch
 
+from headtohead.data.kinds import TEXT
 from headtohead.errors import InputError, unknown
 from headtohead.models.formula import without_autocast
+from headtohead.models.sentences import SentenceEncoder
 from headtohead.progress import Advance
+from headtohead.prose import counted
 from headtohead.serving.card import WEIGHTS, Card, read_card
 from headtohead.serving.classifier import VALIDITY, Answer, Classifier, Folder, admit_own_code
 from headtohead.serving.inputs import PredictionInput, as_source
@@ -55,7 +58,7 @@ class Model:
         embeddings: bool = False,
         dataset: Mapping[str, Any] | None = None,
     ) -> Predictions:
-        """Classify a file or folder, PIL images, a list of image paths, vectors or a DataFrame.
+        """Classify a file or folder, PIL images, image paths, texts, vectors or a DataFrame.
 
         An input with no direction, non-finite values or unreadable pixels is kept with no
         prediction (`invalid="mark"`), left out ("skip") or refused ("reject"). `dataset` says how
@@ -66,7 +69,7 @@ class Model:
         source = as_source(inputs, self._card, dataset or {})
         found = classify(self._card, self._module, source, embeddings)
         predictions, cautions = apply_policy(found, invalid)
-        for caution in (*map(str, source.warnings), *cautions):
+        for caution in (*map(str, source.warnings), *truncation(self._module, source), *cautions):
             warnings.warn(caution, stacklevel=2)
         return predictions
 
@@ -95,9 +98,9 @@ def open_model(folder: Path, code_folders: Sequence[Folder]) -> tuple[Card, Clas
     card = read_card(folder)
     edited = admit_own_code(card.own_code(), code_folders)
     with torch.random.fork_rng(devices=[]):  # the caller's random numbers stay as they were
-        module = Classifier(card)
+        module = Classifier(card, folder)
     try:
-        module.load_state_dict(safetensors.torch.load_file(folder / WEIGHTS))
+        module.load(safetensors.torch.load_file(folder / WEIGHTS))
     except RuntimeError as error:
         raise InputError(
             f"The weights in {folder} do not fit the network that its card describes. Use the code "
@@ -119,7 +122,8 @@ def classify(
     batches = []
     with torch.no_grad(), full_float32(), without_autocast(device):
         for inputs, readable in source.batches(card):
-            answer = Answer(*(part.cpu() for part in module(torch.from_numpy(inputs).to(device))))
+            batch = inputs.tolist() if card.kind == TEXT else torch.from_numpy(inputs).to(device)
+            answer = Answer(*(part.cpu() for part in module(batch)))
             features = answer.features if embeddings else torch.empty(len(inputs), 0)
             validity = torch.where(torch.from_numpy(readable), answer.validity, unreadable)
             batches.append(answer._replace(features=features, validity=validity))
@@ -135,12 +139,21 @@ def classify(
         confidence=whole.probabilities.amax(1).numpy(),
         raw_confidence=whole.logits.softmax(1).amax(1).numpy(),
         feature_norm=whole.feature_norm.numpy(),
-        validity=np.array([*VALIDITY, "unreadable"])[whole.validity.numpy()],
+        validity=np.array([*VALIDITY, "empty" if card.kind == TEXT else "unreadable"])[
+            whole.validity.numpy()
+        ],
         probabilities=whole.probabilities.numpy(),
         logits=whole.logits.numpy(),
         labels=None if source.labels is None else np.array(source.labels, str),
         embeddings=whole.features.numpy() if embeddings else None,
     )
+
+
+def truncation(module: Classifier, source: PredictionInput) -> list[str]:
+    encoder = module.backbone
+    if not isinstance(encoder, SentenceEncoder) or not (cut := encoder.truncated([*source.inputs])):
+        return []
+    return [f"Truncated {counted(cut, 'text')} to the encoder's {encoder.longest:,} tokens."]
 
 
 def apply_policy(predictions: Predictions, invalid: Policy) -> tuple[Predictions, list[str]]:

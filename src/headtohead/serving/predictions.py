@@ -17,6 +17,7 @@ _REASONS = {
     "below_eps": "no direction (shorter than eps)",
     "non_finite": "NaN or infinity",
     "unreadable": "not a readable image",
+    "empty": "an empty text",
 }
 
 

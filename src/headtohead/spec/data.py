@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from headtohead.errors import InputError
+from headtohead.spec.fields import optional
 from headtohead.spec.parse import require
 
 Augment = Literal["none", "crop", "crop_flip", "resized_crop"]
@@ -19,6 +20,11 @@ class DataSpec:
     name: str = "own"  # shown in reports
     source: str = "auto"  # a known set, such as cifar100; auto reads whatever is at `path`
     path: str | None = None  # set by the top-level key `data`
+    # Each split from a file or folder of its own, in place of what `path` holds for it.
+    train: str | None = optional()
+    val: str | None = optional()
+    test: str | None = optional()
+    image_root: str | None = optional()  # where a table's images lie; None: in or below its folder
     seed: int = 0  # decides the splits, thinning, held-out classes and corruptions
     encoder: str | None = None  # used if `encoder=` is left out; None: by the kind of input
     augment: Augment | None = None  # used if `augment=` is left out
@@ -34,11 +40,15 @@ class DataSpec:
     # Columns of a table, or arrays of an .npz file. None: found by their usual names.
     label_column: str | None = None  # each example's class
     path_column: str | None = None  # each image's file
+    text_column: str | None = optional()  # each example's text
     split_column: str | None = None  # train, val or test
     group_column: str | None = None  # such as a patient; a group is never in two splits
     id_column: str | None = None  # names the examples in reports and predictions
     feature_columns: tuple[str, ...] = ()  # empty: the list column, or else all numeric ones
     ignore_columns: tuple[str, ...] = ()  # left out, without a warning
+    # For measurements. auto: where the units of a table's columns clearly differ.
+    standardise: Literal["auto"] | bool = optional("auto")
+    missing: Literal["refuse", "drop", "impute"] = optional("refuse")  # empty cells and NaN
     # How a text table is written. None: recognised from the file.
     separator: str | None = None  # one character, or tab
     decimal: Literal["point", "comma"] | None = None  # the decimal mark
@@ -50,6 +60,9 @@ class DataSpec:
     held_out: tuple[str, ...] = ()  # classes kept out of training, and tested as unseen
     held_out_count: int = 0  # or that many classes, drawn by `seed`
     corruptions: bool = False  # also test on corrupted copies of the test split
+    # Set for a folder that version 0.1.0 made, so that its data keeps its fingerprint: whatever
+    # that version could read is read as it was then.
+    as_first_release: bool = optional(False)
 
     def __post_init__(self) -> None:
         require(0 <= self.seed < 2**32, "dataset.seed", self.seed, "from 0 to 4294967295")
@@ -82,7 +95,8 @@ class DataSpec:
     def paths(self) -> list[Path]:
         """Every file or folder that is read."""
         extras = (*self.shifted.values(), *self.unseen.values(), *self.episodes.values())
-        return [Path(path) for path in (self.path, *extras) if path]
+        own = (self.path, self.train, self.val, self.test, self.image_root)
+        return [Path(path) for path in (*own, *extras) if path]
 
     def _check_pattern(self) -> None:
         try:

@@ -14,14 +14,14 @@ SCALE_BOUNDS = (0.5, 128.0)
 # A gradient near zero is about scale / eps, which must stay within float32.
 _SMALLEST_EPS = 1e-30
 # A key that its encoder ignored would still be reported as a setting of the study.
-_SHIPPED_KINDS = ("identity", "mlp", "convnet", "resnet", "timm", "torchvision")
+_SHIPPED_KINDS = ("identity", "mlp", "convnet", "resnet", "timm", "torchvision", "text")
 _KINDS_THAT_TAKE = {
     "hidden": ("mlp", "convnet"),
     "channels": ("convnet",),
     "depth": ("resnet",),
     "dropout": ("mlp", "convnet", "resnet"),
-    "name": ("timm", "torchvision"),
-    "weights": ("timm", "torchvision"),
+    "name": ("timm", "torchvision", "text"),
+    "weights": ("timm", "torchvision", "text"),
 }
 
 
@@ -44,14 +44,14 @@ class OwnCode:
 
 @dataclass(frozen=True)
 class EncoderSpec:
-    kind: str  # a name in models.encoders.BODIES, timm, torchvision or own
+    kind: str  # a name in models.encoders.BODIES, timm, torchvision, text or own
     dim: int | None = None  # None: the encoder's own; otherwise a last linear layer gives it
     hidden: tuple[int, ...] = ()  # widths of the hidden layers
     channels: tuple[int, ...] = ()  # of each convolution
     depth: int | None = None  # a ResNet's layers
     dropout: float = 0.0  # after each hidden layer
     name: str | None = None  # of a pretrained model
-    weights: str | None = None  # a local safetensors file, in place of the download
+    weights: str | None = None  # a safetensors file or a text model's folder; None: downloaded
     weights_hash: str | None = None  # filled in once the weights are loaded
     frozen: bool = False  # whether a pretrained model stays as it is
     image_size: int | None = None  # None: the data's, or the pretrained model's
@@ -74,6 +74,9 @@ class EncoderSpec:
                     f"The {self.kind} encoder has no encoder.{key}. Leave it out, or choose an "
                     f"encoder that has: {', '.join(kinds)}."
                 )
+        if self.kind == "text":
+            require(self.frozen, "encoder.frozen", False, "true for a text encoder")
+            require(not self.image_size, "encoder.image_size", self.image_size, "unset for text")
         if self.frozen:
             rule = "false unless the encoder is timm or torchvision"
             require(self.pretrained, "encoder.frozen", True, rule)
@@ -83,7 +86,7 @@ class EncoderSpec:
 
     @property
     def pretrained(self) -> bool:
-        return self.kind in ("timm", "torchvision")
+        return self.kind in ("timm", "torchvision", "text")
 
     @property
     def fine_tuned(self) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Preprocessing:
-    shape: tuple[int, ...]  # (D,) or (C, H, W)
+    shape: tuple[int, ...]  # (D,) or (C, H, W); () for text
     # By feature, or by channel on a scale of 0 to 1. Empty: values pass unchanged.
     mean: tuple[float, ...] = ()
     std: tuple[float, ...] = ()

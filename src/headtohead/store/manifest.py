@@ -6,6 +6,7 @@ from typing import Any, Literal
 from headtohead.cautions import Caution
 from headtohead.spec.fields import optional
 from headtohead.spec.parse import parse, plain
+from headtohead.spec.preparation import Preparation
 from headtohead.spec.run import RunSpec
 from headtohead.spec.study import StudySpec
 from headtohead.store.files import digest
@@ -35,6 +36,7 @@ class DataSummary:
     extras: tuple[ExtraInfo, ...]
     notes: list[str]
     warnings: list[Caution]
+    preparation: Preparation | None = optional()
     fold: bool = optional(False)  # whether other repeats test other examples
 
 

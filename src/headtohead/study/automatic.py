@@ -77,6 +77,7 @@ def _for_inputs(recipe: Recipe, spec: DataSpec, sample: DeviceData, device: torc
     recipe = replace(recipe, encoder=encoder, head=head)
     recipe = replace(recipe, augment=_augment(recipe, spec, dataset))  # type: ignore[arg-type]
     if backbone := sample.inputs(recipe).backbone:
+        encoder = replace(encoder, architecture=backbone.architecture)
         recipe = replace(recipe, encoder=replace(encoder, weights_hash=backbone.weights_hash))
     if recipe.precision == "auto":
         recipe = updated(recipe, {"precision": suited_precision(encoder, device)})

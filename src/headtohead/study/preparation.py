@@ -62,9 +62,10 @@ class Prepared:
             dataset.fingerprint, {name: part.ids.tolist() for name, part in parts.items()}
         )
         fold = repeat is not None and not self.splits.source.has_test
+        standardised = dataset.preparation and dataset.preparation.standardises
         return DataSummary(
             name=dataset.name,
-            spec=plain(self.request.dataset),
+            spec=plain(self.request.dataset) | ({"standardise": True} if standardised else {}),
             fingerprint=dataset.fingerprint,
             classes=dataset.classes,
             shape=dataset.shape,
@@ -77,6 +78,7 @@ class Prepared:
             notes=dataset.notes,
             # What one fold lacks, the others have.
             warnings=[w for w in dataset.warnings if not (fold and w.kind == "untested_classes")],
+            preparation=dataset.preparation,
             fold=fold,
         )
 
@@ -106,9 +108,10 @@ def prepare(request: Request, remote: bool, cache: Loaded | None = None) -> Prep
     add_import_paths(request.runtime.import_paths)
     device, training_device = _devices(request.runtime.device, remote)
     cache = {} if cache is None else cache
-    key = digest([plain(request.dataset), plain(request.runtime)])
+    spec = replace(request.dataset, as_first_release=request.study.defaults == 1)
+    key = digest([plain(spec), plain(request.runtime)])
     if key not in cache:
-        cache[key] = Splits(read_data(request.dataset), request.runtime, device), {}
+        cache[key] = Splits(read_data(spec), request.runtime, device), {}
     splits, samples = cache[key]
     study = _with_counts(request, splits)
     datasets = (splits[repeat].dataset for repeat in study.repeat_numbers)
@@ -118,6 +121,10 @@ def prepare(request: Request, remote: bool, cache: Loaded | None = None) -> Prep
         vectors = splits.source.kind == VECTORS
         count = _SAMPLED_VECTORS if vectors else max(_SAMPLED_IMAGES, recipe.batch_size)
         samples[first] = splits[first].sampled(count)
+        notes, warnings = splits[first].inputs(recipe).truncation()
+        for data in (splits.source.pool, splits[first].dataset):  # later splits copy the pool's
+            data.notes.extend(notes)
+            data.warnings.extend(warnings)
     steps = recipe.epochs * recipe.steps_per_epoch(len(splits[first].dataset.train))
     check_limit("The number of steps in a run", steps, "Lower epochs, or raise batch_size.")
     arms = tuple(

@@ -119,7 +119,7 @@ def work_lines(prepared: Prepared, runner: Runner, specs: Sequence[RunSpec]) -> 
         yield line
         return
     images, seconds = encoding_seconds(specs, prepared.splits)
-    line += f"; {counted(images, 'image')} to encode" if images else ""
+    line += f"; {counted(images, prepared.splits.source.kind.noun)} to encode" if images else ""
     timed: dict[object, float | None] = {}
     for stack in stacks:
         recipe = stack[0].recipe

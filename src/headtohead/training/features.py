@@ -1,7 +1,7 @@
-"""A frozen backbone's features: each image is encoded once, for every later study too."""
+"""A frozen backbone's features: each image or text is encoded once, for every later study too."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -11,50 +11,60 @@ from filelock import Timeout
 
 from headtohead.data.batches import StreamedFeed
 from headtohead.data.examples import Images
+from headtohead.data.kinds import kind_of
 from headtohead.data.loader import Loader
+from headtohead.data.texts import Texts
 from headtohead.models.network import Standardise
 from headtohead.models.pretrained import Backbone
 from headtohead.progress import Advance, say, track
+from headtohead.prose import counted
 from headtohead.spec.parse import plain
 from headtohead.store import files
 from headtohead.store.runs import lock_at
 from headtohead.training.devices import full_float32, image_layout
 
 _FORMAT = 1
-_SHARD = 1024  # images a file, and so the most that a kill loses
+_SHARD = 1024  # inputs a file, and so the most that a kill loses
 _BATCH = 32
+_TEXT_BATCH = 256  # the library sorts these by length, and encodes them in smaller batches
+Encodable = Images | Texts
 
 
 class FeatureCache:
-    """Shards of (image hash, feature) pairs, in a folder named by weights and preprocessing."""
+    """Shards of (input's hash, feature) pairs, in a folder named by weights and preprocessing."""
 
     def __init__(self, backbone: Backbone, name: str, loader: Loader) -> None:
         self.backbone, self.loader = backbone, loader
         key = [_FORMAT, name, backbone.weights_hash, plain(backbone.preprocessing)]
         self.folder = files.cache_folder("features") / files.digest(key)
 
-    def features(self, images: Images) -> np.ndarray:
-        features = np.empty((len(images), self.backbone.width), np.float32)
-        missing = self._rows_by_hash(images)
+    def features(self, inputs: Encodable) -> np.ndarray:
+        features = np.empty((len(inputs), self.backbone.width), np.float32)
+        missing = self._rows_by_hash(inputs)
         self._read(features, missing)
         if missing:
             with self._alone():
                 self._read(features, missing)  # another process may just have encoded them
-                self._encode(images, features, missing)
+                self._encode(inputs, features, missing)
         return features
 
-    def missing(self, images: Images) -> int:
-        """How many distinct images are not yet encoded."""
-        missing = self._rows_by_hash(images)
+    def missing(self, inputs: Encodable) -> int:
+        """How many distinct inputs are not yet encoded."""
+        missing = self._rows_by_hash(inputs)
         self._read(None, missing)
         return len(missing)
 
-    def encode(self, images: Images, advance: Advance = lambda _: None) -> np.ndarray:
+    def encode(self, inputs: Encodable, advance: Advance = lambda _: None) -> np.ndarray:
         """Features straight from the backbone, in float32 so that an export reproduces them."""
         preprocessing, device = self.backbone.preprocessing, self.loader.device
-        model = torch.nn.Sequential(Standardise(preprocessing), copy.deepcopy(self.backbone.module))
+        model = copy.deepcopy(self.backbone.module)
+        batches: Iterator[Sized]
+        if isinstance(inputs, Texts):
+            batches = iter(np.split(inputs.values, range(_TEXT_BATCH, len(inputs), _TEXT_BATCH)))
+        else:
+            model = torch.nn.Sequential(Standardise(preprocessing), model)
+            batches = StreamedFeed(inputs, preprocessing, self.loader).in_order(_BATCH)
         model.to(device, memory_format=image_layout(device))  # type: ignore[call-overload]
-        batches = StreamedFeed(images, preprocessing, self.loader).in_order(_BATCH)
         encoded = []
         with torch.no_grad(), full_float32():
             for batch in batches:
@@ -69,7 +79,7 @@ class FeatureCache:
         try:
             lock.acquire(blocking=False)
         except Timeout:
-            say("Waiting for another process, which is encoding images with this backbone.")
+            say("Waiting for another process, which is encoding inputs with this backbone.")
             lock.acquire()
         try:
             for leftover in self.folder.glob(".*.partial"):  # of a process that was killed
@@ -79,10 +89,10 @@ class FeatureCache:
             lock.release()
 
     @staticmethod
-    def _rows_by_hash(images: Images) -> dict[bytes, list[int]]:
+    def _rows_by_hash(inputs: Encodable) -> dict[bytes, list[int]]:
         rows: dict[bytes, list[int]] = {}
-        for row, image_hash in enumerate(images.digests):
-            rows.setdefault(image_hash.tobytes(), []).append(row)
+        for row, digest in enumerate(inputs.digests):
+            rows.setdefault(digest.tobytes(), []).append(row)
         return rows
 
     def _read(self, features: np.ndarray | None, missing: dict[bytes, list[int]]) -> None:
@@ -94,7 +104,7 @@ class FeatureCache:
             except MemoryError:
                 raise
             except Exception:  # the archive's checksums find damage, under many names
-                say(f"{shard} is damaged. Its images will be encoded again.")
+                say(f"{shard} is damaged. Its inputs will be encoded again.")
                 with suppress(OSError):
                     shard.unlink()
 
@@ -113,15 +123,16 @@ class FeatureCache:
                 features[rows] = stored[index]
 
     def _encode(
-        self, images: Images, features: np.ndarray, missing: dict[bytes, list[int]]
+        self, inputs: Encodable, features: np.ndarray, missing: dict[bytes, list[int]]
     ) -> None:
         if not missing:
             return
         pending = list(missing.values())
-        with track(f"Encoding {len(pending):,} images", len(pending)) as advance:
+        count = counted(len(pending), kind_of(inputs).noun)
+        with track(f"Encoding {count}", len(pending)) as advance:
             for start in range(0, len(pending), _SHARD):
                 copies = pending[start : start + _SHARD]
-                shard = images.take(np.array([rows[0] for rows in copies]))
+                shard = inputs.take(np.array([rows[0] for rows in copies]))
                 encoded = self.encode(shard, advance)
                 name = files.digest(shard.digests.tobytes().hex())
                 arrays = {"hashes": shard.digests, "features": encoded}

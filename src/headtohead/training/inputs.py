@@ -3,17 +3,22 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 import torch
 
+from headtohead.cautions import Caution
 from headtohead.data.batches import Feed, ResidentFeed, StreamedFeed, stored_bytes
-from headtohead.data.examples import Dataset, Examples, Images, blocks, take
-from headtohead.data.kinds import IMAGES
+from headtohead.data.examples import Dataset, Examples, Images, InputKind, blocks, take
+from headtohead.data.kinds import IMAGES, TEXT, VECTORS
 from headtohead.data.loader import Loader
+from headtohead.data.texts import Texts
 from headtohead.errors import InputError
 from headtohead.models.network import Standardise
 from headtohead.models.pretrained import load_backbone
+from headtohead.models.sentences import SentenceEncoder
+from headtohead.prose import counted
 from headtohead.spec.model import EncoderSpec
 from headtohead.spec.preprocessing import Preprocessing
 from headtohead.spec.run import Recipe, Runtime
@@ -21,6 +26,7 @@ from headtohead.training.devices import free_bytes
 from headtohead.training.features import FeatureCache
 
 _IMAGES_FOR_STATISTICS = 4096
+_TRUNCATED_SHARE = 0.01  # of the texts, above which it is a warning
 
 
 @dataclass(frozen=True)
@@ -50,11 +56,7 @@ class EncoderInputs:
         self.loader, self.device = loader, loader.device
         self.encoder = encoder = recipe.encoder
         self.from_originals = recipe.augment == "resized_crop"
-        if encoder.pretrained and dataset.kind != IMAGES:
-            raise InputError(
-                f"encoder={encoder.kind} needs images, and the data is {dataset.kind.name}. "
-                "Use encoder=identity or encoder=mlp."
-            )
+        _check_kind(encoder, dataset.kind)
         self.backbone = load_backbone(encoder) if encoder.pretrained else None
         self.cache = None
         self._cache_filled: set[bool] = set()
@@ -104,12 +106,28 @@ class EncoderInputs:
                     self._encoded(extra.load())
             self._cache_filled.add(with_test)
 
+    def truncation(self) -> tuple[list[str], list[Caution]]:
+        """The note or the warning on how many texts are longer than the encoder reads."""
+        if not (self.backbone and isinstance(module := self.backbone.module, SentenceEncoder)):
+            return [], []
+        texts = [text for split in self.dataset.splits for text in cast(Texts, split.inputs).values]
+        cut = module.truncated(texts)
+        problem = (
+            f"Truncated {cut:,} of {counted(len(texts), 'text')} to the encoder's "
+            f"{module.longest:,} tokens."
+        )
+        if cut <= _TRUNCATED_SHARE * len(texts):
+            return [problem], []
+        remedy = "If their ends matter, choose an encoder.name that reads more."
+        return [], [Caution("input", problem, remedy)]
+
     def part(self, examples: Examples) -> Part:
         return self._part(self._encoded(examples), examples.labels, from_originals=False)
 
     def _encoded(self, examples: Examples) -> np.ndarray | Images:
         if self.cache and not isinstance(examples.inputs, np.ndarray):
             return self.cache.features(examples.inputs)
+        assert not isinstance(examples.inputs, Texts)
         return examples.inputs
 
     def _part(self, inputs: np.ndarray | Images, labels: np.ndarray, from_originals: bool) -> Part:
@@ -127,6 +145,17 @@ class EncoderInputs:
             return False  # they are in memory already
         room = min(free_bytes(self.device), free_bytes(torch.device("cpu")))
         return stored_bytes(inputs, self.shape) > room / 4
+
+
+def _check_kind(encoder: EncoderSpec, kind: InputKind) -> None:
+    needed = [IMAGES] if encoder.pretrained else [VECTORS, IMAGES]
+    if kind not in (needed := [TEXT] if encoder.kind == "text" else needed):
+        choices = "identity or encoder=mlp" if kind == VECTORS else kind.default_encoder
+        column = ", or name a table's text in dataset.text_column" if TEXT in needed else ""
+        raise InputError(
+            f"encoder={encoder.kind} needs {' or '.join(each.name for each in needed)}, and the "
+            f"data is {kind.name}. Use encoder={choices}{column}."
+        )
 
 
 def evenly_sampled(examples: Examples, count: int) -> Examples:

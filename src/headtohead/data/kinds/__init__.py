@@ -2,11 +2,13 @@
 
 from headtohead.data.examples import InputKind, Inputs
 from headtohead.data.kinds.images import ImageKind
+from headtohead.data.kinds.text import TextKind
 from headtohead.data.kinds.vectors import VectorKind
 
 VECTORS: InputKind = VectorKind()
 IMAGES: InputKind = ImageKind()
-KINDS = (VECTORS, IMAGES)
+TEXT: InputKind = TextKind()
+KINDS = (VECTORS, IMAGES, TEXT)
 
 
 def kind_of(inputs: Inputs) -> InputKind:

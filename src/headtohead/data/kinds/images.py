@@ -2,16 +2,19 @@
 
 import functools
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import cast
 
 import numpy as np
 from PIL import Image, ImageFilter
 
-from headtohead.data.examples import Dataset, Images, Remark
-from headtohead.data.image_files import cached_pixels
-from headtohead.data.images import Shape, digest_array
+from headtohead.data.examples import Categories, Dataset, Images, Remark
+from headtohead.data.image_files import ImageFiles, cached_pixels
+from headtohead.data.images import ImagesInMemory, Shape, digest_array
+from headtohead.errors import InputError
+from headtohead.spec.data import DataSpec
+from headtohead.spec.preparation import FULL_RANGE, Preparation
 
 LARGEST_NATIVE_SIZE = 64
 _CORRUPTIONS: dict[str, tuple[float, ...]] = {
@@ -25,6 +28,7 @@ _CORRUPTIONS: dict[str, tuple[float, ...]] = {
 @dataclass(frozen=True)  # so that a copy in another process is equal to it
 class ImageKind:
     name = "images"
+    noun = "image"
     default_encoder = "convnet"
     corruptions = _CORRUPTIONS
 
@@ -33,6 +37,36 @@ class ImageKind:
 
     def describe(self, inputs: Images) -> str:
         return "images"
+
+    def join(self, parts: Sequence[Images]) -> Images:
+        if len(files := [part for part in parts if isinstance(part, ImageFiles)]) == len(parts):
+            return ImageFiles.joined(files)
+        arrays = [part.array for part in parts if isinstance(part, ImagesInMemory)]
+        if files or len({array.shape[1:] for array in arrays}) > 1:
+            raise InputError("Give the images of all splits as files, or as arrays of one size.")
+        return ImagesInMemory(np.concatenate(arrays))
+
+    def fit(
+        self, train: Images, names: Sequence[str] | None, categories: Categories, spec: DataSpec
+    ) -> Preparation | None:
+        """16-bit scans often use a small part of their range, which 8 bits would flatten."""
+        if not isinstance(train, ImageFiles) or spec.as_first_release:
+            return None
+        least, greatest = train.extremes[train.extremes[:, 0] >= 0].T
+        if not len(least):
+            return None
+        # Not the very extremes, which one hot pixel would set.
+        low = int(np.quantile(least, 0.01, method="lower"))
+        high = int(np.quantile(greatest, 0.99, method="higher"))
+        # Rounded outwards, so that repeats mostly agree, and share their cached pixels.
+        step = max(2 ** (high - low).bit_length() // 8, 2)
+        scan_range = (low // step * step, (high // step + 1) * step - 1)
+        return None if scan_range == FULL_RANGE else Preparation(scan_range=scan_range)
+
+    def prepare(self, inputs: Images, preparation: Preparation, categories: Categories) -> Images:
+        if isinstance(inputs, ImageFiles):
+            return inputs.with_range(preparation.scan_range)
+        return inputs
 
     def shape(self, train: Images, val: Images, image_size: int | None) -> tuple[int, ...]:
         shapes = np.concatenate([train.shapes, val.shapes])
@@ -49,6 +83,12 @@ class ImageKind:
         return np.ascontiguousarray(inputs.digests).view(np.uint64)[:, 0]
 
     def diagnose(self, dataset: Dataset) -> Iterator[Remark]:
+        if dataset.preparation:
+            low, high = dataset.preparation.scan_range
+            yield (
+                f"The 16-bit training images use the range {low:,} to {high:,}, which was scaled "
+                "to 8 bits in every set."
+            )
         sizes = np.concatenate([cast(Images, s.inputs).shapes[:, 1:] for s in dataset.splits])
         channels, height, width = dataset.shape
         seen = f"{width}×{height} {'grey' if channels == 1 else 'colour'}"

@@ -1,15 +1,18 @@
 """Vectors: a float32 array of [examples, dimensions]."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from headtohead.cautions import Caution
-from headtohead.data.examples import Dataset, Remark, blocks
+from headtohead.data import measurements
+from headtohead.data.examples import Categories, Dataset, Remark, blocks
 from headtohead.prose import counted
+from headtohead.spec.data import DataSpec
 from headtohead.spec.model import DEFAULT_EPS
+from headtohead.spec.preparation import Preparation
 
 UNIT_TOLERANCE = 5e-3  # wide enough for vectors that were normalised in bfloat16
 _CORRUPTIONS: dict[str, tuple[float, ...]] = {
@@ -21,6 +24,7 @@ _CORRUPTIONS: dict[str, tuple[float, ...]] = {
 @dataclass(frozen=True)  # so that a copy in another process is equal to it
 class VectorKind:
     name = "vectors"
+    noun = "vector"
     default_encoder = "identity"
     corruptions = _CORRUPTIONS
 
@@ -29,6 +33,19 @@ class VectorKind:
 
     def describe(self, inputs: np.ndarray) -> str:
         return f"vectors of {counted(inputs.shape[1], 'dimension')}"
+
+    def join(self, parts: Sequence[np.ndarray]) -> np.ndarray:
+        return np.concatenate(parts)
+
+    def fit(
+        self, train: np.ndarray, names: Sequence[str] | None, categories: Categories, spec: DataSpec
+    ) -> Preparation | None:
+        return measurements.fit(train, names, categories, spec)
+
+    def prepare(
+        self, inputs: np.ndarray, preparation: Preparation, categories: Categories
+    ) -> np.ndarray:
+        return measurements.prepare(inputs, preparation, categories)
 
     def shape(self, train: np.ndarray, val: np.ndarray, image_size: int | None) -> tuple[int, ...]:
         return train.shape[1:]
@@ -43,7 +60,9 @@ class VectorKind:
         return np.concatenate([block @ weights for block in bits])
 
     def diagnose(self, dataset: Dataset) -> Iterator[Remark]:
-        return _norms(dataset)
+        if dataset.preparation:
+            yield from measurements.describe(dataset.preparation)
+        yield from _norms(dataset)
 
     def corrupter(
         self, train: np.ndarray, shape: tuple[int, ...], seed: int

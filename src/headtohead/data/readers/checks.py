@@ -3,29 +3,92 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping
+from typing import cast
 
 import numpy as np
 
 from headtohead.data.examples import blocks
-from headtohead.data.pool import Pool, ReadOptions
-from headtohead.data.problems import Problems
-from headtohead.prose import quoted
+from headtohead.data.pool import TEST, TRAIN, VAL, Pool, ReadOptions
+from headtohead.data.problems import NoLabels, Problems
+from headtohead.data.readers.parts import unlabelled_split
+from headtohead.data.texts import Texts
+from headtohead.prose import counted, listing, quoted
+from headtohead.spec.data import DataSpec
 
 MULTI_LABEL = "Multi-label data is not supported: give each example exactly one class."
 _KEYS = {
     "split": "dataset.split_column",
     "group": "dataset.group_column",
     "feature": "dataset.feature_columns",
+    "text": "dataset.text_column",
 }
 
 
-def check_vectors(vectors: np.ndarray, rows: np.ndarray, problems: Problems) -> None:
-    finite = np.concatenate([np.isfinite(block).all(axis=1) for block in blocks(vectors)])
-    problems.add_rows(
-        "A feature that is missing, NaN, infinite or beyond float32",
-        rows[~finite],
-        "Recompute or remove those examples.",
+def check_vectors(pool: Pool, rows: np.ndarray, spec: DataSpec, problems: Problems) -> Pool:
+    """`pool`, with its missing values refused, dropped or kept to be imputed."""
+    vectors = np.asarray(pool.inputs)
+    missing, infinite = (
+        np.concatenate([test(block).any(axis=1) for block in blocks(vectors)])
+        for test in (np.isnan, np.isinf)
     )
+    refused = missing.any() and (
+        spec.missing == "refuse" or (missing.all() and spec.missing == "drop")
+    )
+    fix = "Recompute or remove those examples."
+    if refused:
+        if pool.feature_names:
+            places = np.flatnonzero(np.isnan(vectors.min(axis=0)))
+            fix += f" Values are missing in {quoted(pool.feature_names[p] for p in places)}."
+        fix += (
+            " dataset.missing=drop leaves out rows with missing values, and "
+            "dataset.missing=impute fills them in from the training rows."
+        )
+    fault = "A feature that is missing, NaN, infinite or beyond float32"
+    problems.add_rows(fault, rows[infinite | (missing & refused)], fix)
+    if refused or spec.missing == "impute" or not missing.any():
+        return pool
+    count = counted(int(missing.sum()), "row")
+    pool.notes.append(f"Left out {count} with missing values: {listing(rows[missing])}.")
+    return pool.take(np.flatnonzero(~missing))
+
+
+def check_texts(pool: Pool, rows: np.ndarray, spec: DataSpec, problems: Problems) -> Pool:
+    empty = np.array([not text.strip() for text in cast(Texts, pool.inputs).values])
+    if spec.missing == "drop" and empty.any() and not empty.all():
+        count = counted(int(empty.sum()), "row")
+        pool.notes.append(f"Left out {count} with no text: {listing(rows[empty])}.")
+        return pool.take(np.flatnonzero(~empty))
+    fix = "Fill them in, or leave them out with dataset.missing=drop."
+    problems.add_rows("An empty text", rows[empty], fix)
+    return pool
+
+
+def labelled_rows(
+    pool: Pool,
+    source: object,
+    spec: DataSpec,
+    options: ReadOptions,
+    unlabelled: np.ndarray | bool = False,
+) -> np.ndarray:
+    """All rows but those of a split with no labels, and those that the file marks `unlabelled`."""
+    kept = np.ones(len(pool), bool)
+    if not options.require_labels:
+        return np.flatnonzero(kept)
+    empty = np.char.strip(pool.labels) == ""
+    if empty.all():
+        raise NoLabels(f"No row of {source} has a label. Give labelled examples.")
+    withheld = empty | (pool.labels == "-1")
+    if pool.splits is not None and "-1" not in pool.labels[pool.splits == TRAIN]:
+        for split in (VAL, TEST):
+            if (rows := pool.splits == split).sum() > 1 and withheld[rows].all():  # one is a slip
+                pool.warnings.append(unlabelled_split(split))
+                kept &= ~rows
+    elif options.split in (VAL, TEST) and withheld.all():
+        raise NoLabels(f"Every label in {source} is -1. Give labelled examples.")
+    dropped = kept & (empty if spec.missing == "drop" else unlabelled)
+    if dropped.any():
+        pool.notes.append(f"Left out {counted(int(dropped.sum()), 'row')} with no label.")
+    return np.flatnonzero(kept & ~dropped)
 
 
 def from_one_hot(labels: np.ndarray, rows: np.ndarray, problems: Problems) -> np.ndarray:
@@ -64,6 +127,7 @@ def warn_of_unused(
         "split": options.is_main and pool.splits is None,
         "group": options.require_labels and pool.groups is None,
         "feature": options.is_main,
+        "text": options.is_main,
     }
     by_roles = defaultdict(list)
     for name, roles in candidates.items():

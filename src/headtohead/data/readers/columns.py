@@ -2,19 +2,22 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from headtohead.data.images import is_image_name
 from headtohead.data.limits import check_dimensions
 from headtohead.data.pool import ReadOptions
+from headtohead.data.problems import NoLabels
+from headtohead.data.readers.image_names import ImageFinder
 from headtohead.data.readers.roles import (
     AMBIGUOUS,
     ROLES,
     find,
     may_name_an_id,
     names_an_id,
+    names_an_image,
     plain_name,
     possible_role,
     recodes_label,
@@ -25,7 +28,7 @@ from headtohead.errors import InputError, unknown
 from headtohead.prose import counted, quoted
 from headtohead.spec.data import DataSpec
 
-COLUMN_ROLES = ("label", "path", "split", "group", "id")
+COLUMN_ROLES = ("label", "path", "text", "split", "group", "id")
 _LABEL_NAMES, _VECTOR_NAMES = (
     [name for name in ROLES[role] if name not in AMBIGUOUS] for role in ("label", "features")
 )
@@ -36,21 +39,24 @@ _EMBEDDING_LENGTH = 8
 @dataclass(frozen=True)
 class Columns:
     roles: dict[str, str]  # by the names in COLUMN_ROLES
-    features: tuple[str, ...]  # empty in a manifest
+    features: tuple[str, ...]  # empty for images and text
     chosen: bool  # whether the features were named, rather than recognised
     id_like: tuple[str, ...]
+    one_hot: tuple[str, ...] = ()  # a 0/1 column for each class, in place of a label
 
 
 def header_marks(spec: DataSpec, options: ReadOptions) -> list[str]:
     given = [getattr(spec, f"{role}_column") for role in COLUMN_ROLES]
-    usual = [*_LABEL_NAMES, *ROLES["path"][:7], *_VECTOR_NAMES]
+    usual = [*_LABEL_NAMES, *ROLES["path"][:7], *_VECTOR_NAMES, *ROLES["text"][:3]]
     return [*filter(None, given), *spec.feature_columns, *(options.feature_names or ()), *usual]
 
 
-def choose_columns(table: InputTable, spec: DataSpec, options: ReadOptions) -> Columns:
+def choose_columns(
+    table: InputTable, spec: DataSpec, options: ReadOptions, images: ImageFinder
+) -> Columns:
     ignored = set(_find_named(table, spec.ignore_columns, "ignore_columns", options))
     chosen = _find_named(table, spec.feature_columns, "feature_columns", options)
-    known = [table.find(name) for name in options.feature_names or ()]
+    known = [] if options.text else [table.find(name) for name in options.feature_names or ()]
     roles = _roles(table, spec, options, ignored | {*chosen, *filter(None, known)})
     # A second label column, such as the class's number, would leak the label.
     reserved = {*roles.values(), *ignored, *map(table.find, _LABEL_NAMES)}
@@ -58,17 +64,65 @@ def choose_columns(table: InputTable, spec: DataSpec, options: ReadOptions) -> C
     id_like = tuple(n for n in others if n in table.indexes or _is_id(table, n, roles.get("label")))
     others = [name for name in others if name not in id_like]
     if any(known):
-        return Columns(
-            roles, _training_columns(table, options.feature_names or (), others), True, id_like
-        )
+        features = _training_columns(table, options.feature_names or (), others)
+        return _labelled(Columns(roles, features, True, id_like), table, options)
+    if chosen and "text" in roles:
+        raise InputError("Give dataset.text_column or dataset.feature_columns, not both.")
     if chosen:
-        return Columns(roles, tuple(chosen), True, id_like)
+        return _labelled(Columns(roles, tuple(chosen), True, id_like), table, options)
     check_dimensions(len(others), table.path)
     lists = [name for name in others if table.is_list(name)]
     numeric = [name for name in others if table.is_numeric(name)]
-    if "path" in roles and (spec.path_column or _points_to_images(table, roles, lists, numeric)):
-        return Columns(roles, (), False, id_like)
-    return Columns(roles, _features(table, lists, numeric), False, id_like)
+    flags = [] if "label" in roles else [name for name in others if table.is_flag(name)]
+    measured = [name for name in numeric if name not in set(flags)] if flags else numeric
+    if options.text and "text" not in roles:
+        roles["text"] = _wanted_text(table, others, options)
+    elif "text" not in roles and not (spec.path_column and "path" in roles):
+        embedded = _is_embedding(table, lists, measured) and not spec.image_root
+        candidates = [] if embedded else [*filter(None, [roles.get("id")]), *id_like, *others]
+        found = (
+            {}
+            if embedded
+            else _input(table, roles, candidates, bool(lists or measured), spec, images)
+        )
+        if not found:
+            _labelled(Columns(roles, (), False, id_like), table, options)
+            return Columns(roles, _features(table, lists, numeric), False, id_like)
+        roles = {role: name for role, name in roles.items() if name not in found.values()} | found
+    columns = Columns(roles, (), False, id_like)
+    if "label" in roles or spec.label_column:
+        return _labelled(columns, table, options)
+    rest = [name for name in others if name not in roles.values()]
+    if len(flags) > 1:
+        return replace(columns, one_hot=tuple(flags))
+    if options.require_labels and len(rest) == 1 and _may_be_label(table, rest[0]):
+        return replace(columns, roles=roles | {"label": rest[0]})
+    # A bare list of images may take its labels from their folders.
+    return columns if "text" not in roles and not rest else _labelled(columns, table, options)
+
+
+def no_label_column(table: InputTable) -> NoLabels:
+    return NoLabels(
+        f"{table.path} has no column named label; it has {quoted(table.names)}. Rename the "
+        "column that holds the classes, or name it in dataset.label_column."
+    )
+
+
+def _labelled(columns: Columns, table: InputTable, options: ReadOptions) -> Columns:
+    if options.require_labels and "label" not in columns.roles:
+        raise no_label_column(table)
+    return columns
+
+
+def _may_be_label(table: InputTable, name: str) -> bool:
+    """For the one column beside the images or texts, such as `breed` or `sentiment`."""
+    values = None if table.is_prose(name) or table.has_fractions(name) else table.categories(name)
+    if values is not None and name in values:
+        raise InputError(
+            f"{table.path} has no header: its first row holds the class {name!r}. Add a row that "
+            "names the columns, such as label and text."
+        )
+    return values is not None and 1 < len(set(values.tolist())) < len(values)
 
 
 def possible_roles_of_columns(
@@ -131,7 +185,7 @@ def _roles(
             roles[role] = found[0]
     if clash := taken & {roles.get("label")}:
         raise InputError(f"The label column {quoted(clash)} cannot also be a feature or ignored.")
-    for role in COLUMN_ROLES:
+    for role in ("label", "path", "split", "group", "id"):  # a text may be only a remark
         free = [n for n in map(table.find, ROLES[role]) if n and n not in {*taken, *roles.values()}]
         if role == "path":  # a column called image may hold the image itself
             free = [name for name in free if table.sample(name) and not table.is_list(name)]
@@ -141,11 +195,6 @@ def _roles(
         table, roles, spec, options
     ):
         del roles["label"]
-    if options.require_labels and "label" not in roles:
-        raise InputError(
-            f"{table.path} has no column named label; it has {quoted(table.names)}. Rename the "
-            "column that holds the classes, or name it in dataset.label_column."
-        )
     return roles
 
 
@@ -163,15 +212,70 @@ def _is_coordinate(
     )
 
 
-def _points_to_images(
-    table: InputTable, roles: dict[str, str], lists: list[str], numeric: list[str]
-) -> bool:
-    embedded = len(numeric) >= _EMBEDDING_LENGTH or any(
-        plain_name(name) in _VECTOR_NAMES or table.list_length(name) >= _EMBEDDING_LENGTH
-        for name in lists
+def _is_embedding(table: InputTable, lists: list[str], numeric: list[str]) -> bool:
+    return (
+        len(numeric) >= _EMBEDDING_LENGTH
+        or bool(numbered_stems(numeric))
+        or any(
+            plain_name(name) in _VECTOR_NAMES or table.list_length(name) >= _EMBEDDING_LENGTH
+            for name in lists
+        )
     )
-    images = any(map(is_image_name, table.sample(roles["path"])))
-    return not (lists or numeric) or (images and not embedded and not numbered_stems(numeric))
+
+
+def _input(
+    table: InputTable,
+    roles: dict[str, str],
+    candidates: list[str],
+    has_numbers: bool,
+    spec: DataSpec,
+    images: ImageFinder,
+) -> dict[str, str]:
+    """The column of images or of text, by its role. A few numbers beside it are only metadata."""
+    path = roles.get("path")
+    if path and any(map(is_image_name, table.sample(path))):
+        return {"path": path}
+    if has_numbers and spec.as_first_release:
+        return {}
+    if files := [name for name in candidates if table.holds_files(name)]:
+        return {"path": find("path", files) or files[0]}
+    text = find("text", filter(table.is_category, candidates))
+    if text and (not has_numbers or table.is_prose(text)):
+        return {"text": text}
+    for name in [path] if path else candidates:
+        cells = table.first(name)
+        if (
+            len(set(cells)) > 0.5 * len(cells)
+            and _may_name_files(table, name)
+            and images.knows(cells)
+        ):
+            return {"path": name}
+    if named := next(filter(names_an_image, candidates), None):
+        return {"path": named}
+    prose = [] if has_numbers else [name for name in candidates if table.is_prose(name)]
+    if len(prose) == 1:
+        return {"text": prose[0]}
+    return {"path": path} if path and not has_numbers else {}
+
+
+def _may_name_files(table: InputTable, name: str) -> bool:
+    """Measurements that happen to be whole numbers do not."""
+    if table.is_numeric(name):
+        return names_an_id(name) or names_an_image(name) or bool(find("path", [name]))
+    return True
+
+
+def _wanted_text(table: InputTable, others: list[str], options: ReadOptions) -> str:
+    """In data that must be text, like that which a model was trained on."""
+    written = [name for name in others if table.is_category(name)]
+    prose = [name for name in written if table.is_prose(name)] or written
+    name = table.find(*options.feature_names or ()) or find("text", others)
+    if not name and len(prose) != 1:
+        raise InputError(
+            f"Text is needed, and {table.path} has the columns {quoted(table.names)}. Name the one "
+            "that holds it in dataset.text_column."
+        )
+    return name or prose[0]
 
 
 def _features(table: InputTable, lists: list[str], numeric: list[str]) -> tuple[str, ...]:
@@ -190,7 +294,8 @@ def _features(table: InputTable, lists: list[str], numeric: list[str]) -> tuple[
         raise InputError(
             f"{table.path} has neither features nor a column named path; its columns are "
             f"{quoted(table.names)}. Vectors need one column of lists or several of numbers "
-            "(dataset.feature_columns); images need their paths (dataset.path_column)."
+            "(dataset.feature_columns, which may also name categories); images need their paths "
+            "(dataset.path_column); and text needs its column (dataset.text_column)."
         )
     return tuple(usual or lists or numeric)
 

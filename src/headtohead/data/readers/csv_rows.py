@@ -3,22 +3,26 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import IO, NamedTuple
 
 import numpy as np
 
+from headtohead.data.images import is_image_name
 from headtohead.data.limits import check_columns
 from headtohead.data.problems import Problems
 from headtohead.data.readers.numerals import looks_like_list, looks_numeric
 from headtohead.data.readers.roles import plain_name
 from headtohead.errors import InputError
+from headtohead.prose import quoted
 
 Row = tuple[int, list[str]]  # its number as a spreadsheet shows it, and its cells
+NamesImages = Callable[[list[str]], bool]  # are these cells the names of images?
 _SAMPLE, _SAMPLE_CHARACTERS = 60, 2**20
 _LONGEST_CELL = 2**27
+_NOISE = ("```", "\x1a")  # Markdown's code fence and DOS's end-of-file mark count as empty lines
 
 
 @dataclass
@@ -29,33 +33,46 @@ class Sheet:
     rows: Iterator[Row]
     separator: str | None = None
     lists: set[str] = field(default_factory=set)
+    spare: frozenset[str] = frozenset()  # a headerless list's columns after its label
     empty_rows: list[int] = field(default_factory=list)  # those with separators but no values
     notes: list[str] = field(default_factory=list)
 
 
 def read_delimited(
-    file: IO[str], separator: str | None, expected: Collection[str], problems: Problems
+    file: IO[str],
+    separator: str | None,
+    expected: Collection[str],
+    problems: Problems,
+    names_images: NamesImages | None = None,
 ) -> Sheet:
-    """`expected` holds column names, by which to tell the header from a title above it."""
+    """`expected` holds column names, by which to tell the header from a title above it.
+
+    With `names_images`, a list of images needs no header.
+    """
     csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
-    lines = (blank_if_noise(line) for line in file)
     start, characters = [], 0
-    for line in islice(lines, 4 * _SAMPLE):
+    for line in islice(file, 4 * _SAMPLE):
         start.append(line)
         characters += len(line)
         if characters > _SAMPLE_CHARACTERS and len(start) > 2:
             break
     if start and (excel_hint := re.match(r'"?sep=(.)"?[,;\s]*$', start[0], re.IGNORECASE)):
         separator, start[0] = separator or excel_hint[1], "\n"
-    layout = _find_layout(start, "\t" if separator == "tab" else separator, expected)
+    sample, separator = [*map(blank_if_noise, start)], "\t" if separator == "tab" else separator
+    layout = _find_layout(sample, separator, expected)
     check_columns(len(layout.header), problems.source)
+    if names_images and (not layout.recognised or layout.place or is_image_name(layout.header[0])):
+        layout = _bare_list(sample, separator, layout, names_images) or layout
     _check_header(layout, problems)
-    rows = _records(chain(start, lines), layout.separator, problems)
+    rows = _records(chain(start, file), layout.separator, problems)
     filled = (number for number, cells in rows if any(map(str.strip, cells)))
     above = list(islice(filled, layout.place + 1))[:-1]
     names = [name.removeprefix("# ") for name in layout.header]
     notes = [f"Ignored the text above the header, up to row {above[-1]}."] if above else []
     sheet = Sheet(names, rows, layout.separator, notes=notes)
+    if layout.place < 0:
+        sheet.spare = frozenset(names[2:])
+        notes.append(f"The list has no header, so its columns were named {quoted(names)}.")
     sheet.rows = _padded_rows(rows, sheet, problems)
     return sheet
 
@@ -65,7 +82,7 @@ class _Layout(NamedTuple):
 
     separator: str
     header: list[str]
-    place: int  # the header's, among the rows that are not empty
+    place: int  # the header's, among the rows that are not empty; -1 where there is none
     recognised: bool  # whether the header has an expected name
     score: tuple[object, ...]
 
@@ -84,9 +101,7 @@ def _find_layout(lines: list[str], separator: str | None, expected: Collection[s
 
 def _layout(lines: list[str], separator: str, expected: Collection[str]) -> _Layout:
     """The header is the first wide row with an expected name, or else the first full row."""
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    stripped = ([cell.strip() for cell in cells] for cells in reader)
-    rows = list(islice(filter(any, stripped), _SAMPLE)) or [[]]
+    rows = _first_rows(lines, separator)
     filled = [sum(map(bool, cells)) for cells in rows]
     usual = Counter(reversed(filled)).most_common(1)[0][0]
     wide = [place for place, count in enumerate(filled) if 2 * count > usual] or [0]
@@ -98,9 +113,33 @@ def _layout(lines: list[str], separator: str, expected: Collection[str]) -> _Lay
     return _Layout(separator, header, place, bool(named), score)
 
 
+def _first_rows(lines: list[str], separator: str) -> list[list[str]]:
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    stripped = ([cell.strip() for cell in cells] for cells in reader)
+    return list(islice(filter(any, stripped), _SAMPLE)) or [[]]
+
+
+def _bare_list(
+    lines: list[str], separator: str | None, found: _Layout, names_images: NamesImages
+) -> _Layout | None:
+    """A list with no header, whose very first row names an image. The next column is the label."""
+    readings = [(mark, _first_rows(lines, mark)) for mark in separator or ",;\t| "]
+    for mark, rows in sorted(readings, key=lambda reading: len(reading[1][0]) == 1):
+        # A space may lie within a name, so there only the first cell can be the image.
+        for place, first in enumerate(rows[0][: 1 if mark == " " else 2]):
+            column = [cells[place] for cells in rows[:9] if len(cells) > place]
+            if is_image_name(first) or (
+                not found.recognised and names_images([first]) and names_images(column)
+            ):
+                width = max(n for n, cell in enumerate(rows[0], 1) if cell)
+                names = ["label", "path"] if place else ["path", "label"]
+                names += [f"column_{number}" for number in range(3, width + 1)]
+                return _Layout(mark, names[:width], -1, True, ())
+    return None
+
+
 def blank_if_noise(line: str) -> str:
-    """Markdown code fences and DOS's end-of-file mark count as empty lines."""
-    return "\n" if line.startswith(("```", "\x1a")) else line
+    return "\n" if line.startswith(_NOISE) else line
 
 
 def _check_header(layout: _Layout, problems: Problems) -> None:
@@ -122,7 +161,9 @@ def _records(lines: Iterable[str], separator: str, problems: Problems) -> Iterat
     number = 0
     try:
         for number, cells in enumerate(reader, 1):
-            yield number, cells
+            # By row, since a line within a quoted text may start like noise.
+            noise = cells and cells[0].startswith(_NOISE) and "\n" not in cells[0]
+            yield number, [] if noise and not any(cells[1:]) else cells
     except csv.Error as error:
         raise InputError(
             f"Row {number + 1} of {problems.source} has a stray or unclosed quotation mark "

@@ -9,9 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from headtohead.data import measurements
+
 DecimalMark = Literal["point", "comma"]
 
-MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none")
+MISSING = (*measurements.MISSING, "none")
 _WRITTEN = {
     mark: rf"^[+-]?((\d+|[1-9]\d{{0,2}}([{thousands} '’]\d{{3}})+)([{point}]\d*)?|[{point}]\d+)"
     r"(e[+-]?\d+)?$|^[+-]?inf(inity)?$"

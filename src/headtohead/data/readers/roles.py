@@ -18,6 +18,7 @@ ROLES = {
         *("path", "image_path", "img_path", "file_path", "filepath"),
         *("file_name", "filename", "file", "image", "img", "paths", "filenames"),
     ),
+    "text": ("text", "texts", "sentence", "utterance", "query", "review", "tweet", "document"),
     "split": ("split", "splits"),
     "group": ("group", "groups", "group_id", "group_ids"),
     "id": ("id", "ids"),
@@ -25,6 +26,7 @@ ROLES = {
         *("features", "feature", "embeddings", "embedding", "vectors", "vector"),
         *("feat", "emb", "x"),
     ),
+    "images": ("images", "image", "imgs", "img"),  # an archive's pixels
     "classes": ("classes", "class_names"),
     "logits": ("logits", "logit"),
     "probabilities": ("probabilities", "probability", "probs", "proba", "prob"),
@@ -39,6 +41,7 @@ _ID = re.compile(
     r"|row_?(n[uo]m?(ber)?|id)?|#|k?fold"
 )
 _ID_OR_MEASURE = re.compile(r".*[_.]index|key|no\.?|nr\.?")  # uv_index, a musical key, NO
+_IMAGE_NAME = re.compile(r"(image|img|im|photo|picture)_?(id|name|file|file_?name)")
 _GROUP = re.compile(r"group|patient|subject|speaker|participant|session|cluster|user|author")
 _SPLIT = re.compile(r"(.*_)?(split|k?fold|subset|partition|train|test|val|valid|holdout)(_.*)?")
 
@@ -72,6 +75,10 @@ def names_an_id(name: str) -> bool:
 def may_name_an_id(name: str) -> bool:
     """Names that ids and measurements share. The values must decide."""
     return bool(_ID_OR_MEASURE.fullmatch(_words(name)))
+
+
+def names_an_image(name: str) -> bool:
+    return bool(_IMAGE_NAME.fullmatch(_words(name)))
 
 
 def names_a_split(name: str) -> bool:

@@ -2,7 +2,9 @@
 
 import os
 import unicodedata
+from collections import Counter
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -12,11 +14,14 @@ from headtohead.data.examples import InputKind
 from headtohead.data.image_files import scan
 from headtohead.data.images import is_image_name
 from headtohead.data.kinds import IMAGES, VECTORS
-from headtohead.data.pool import Pool, ReadOptions
+from headtohead.data.pool import SPLIT_KEYS, TRAIN, Pool, ReadOptions
 from headtohead.data.problems import existing
 from headtohead.data.readers.folders import read_folder
-from headtohead.data.readers.npz_examples import read_archive
+from headtohead.data.readers.layouts import find_layout, left_out
+from headtohead.data.readers.npz_examples import holds_images, read_archive
+from headtohead.data.readers.parts import Part, read_parts
 from headtohead.data.readers.standard import STANDARD, download, read_digits
+from headtohead.data.readers.text_lines import read_lines
 from headtohead.errors import InputError, unknown
 from headtohead.spec.data import DataSpec
 
@@ -26,29 +31,49 @@ _PICKLES = (".pt", ".pth", ".pkl", ".pickle", ".joblib")
 def peek_kind(spec: DataSpec) -> InputKind:
     """The kind of input that `spec` gives, parsing no more than the start of a table."""
     _check_source(spec)
-    if spec.path is None:
+    if (location := spec.train or spec.path) is None:
         return VECTORS if spec.source == "digits" else IMAGES
-    path = existing(spec.path)
+    path, options = existing(location), _main_options(spec)
     form = _form(path)
+    if form == "folder" and path.is_dir():
+        files = find_layout(path, spec, options).files
+        if not files:
+            return IMAGES
+        options = replace(options, data_folder=path)
+        path = min(files, key=lambda file: files[file] or TRAIN)
+        form = _form_of_part(path)
     if form == "table":
-        from headtohead.data.readers.table_examples import is_manifest
+        from headtohead.data.readers.table_examples import glimpse
 
-        return IMAGES if is_manifest(path, spec) else VECTORS
-    return VECTORS if form == "archive" else IMAGES
+        return glimpse(path, spec, options).kind
+    return VECTORS if form == "archive" and not holds_images(path, spec) else IMAGES
 
 
 def read_source(spec: DataSpec) -> Pool:
     """The study's own examples."""
     _check_source(spec)
+    parts = [] if spec.train else [Part("train", None, _read_main)]
+    for split, key in enumerate(SPLIT_KEYS):
+        if location := getattr(spec, key):
+            parts.append(Part(key, split, partial(read_path, location)))
+    return read_parts(parts, spec, _main_options(spec))
+
+
+def _main_options(spec: DataSpec) -> ReadOptions:
+    folder = existing(spec.path) if spec.path else None
+    return ReadOptions(data_folder=folder if folder and folder.is_dir() else None)
+
+
+def _read_main(spec: DataSpec, options: ReadOptions) -> Pool:
     if spec.source == "digits" and spec.path is None:
         return read_digits()
     path = download(spec.source) if spec.path is None else existing(spec.path)
     if spec.source not in STANDARD:
-        return read_path(path, spec, ReadOptions())
+        return read_path(path, spec, options)
     if spec.source == "omniglot":
         path = _omniglot_background(path)
     standard = STANDARD[spec.source]
-    pool = standard.read(path) or read_path(path, spec, ReadOptions())
+    pool = standard.read(path) or read_path(path, spec, options)
     found = len(set(pool.labels.tolist()))
     if standard.class_count not in (None, found):
         pool.warn(
@@ -82,18 +107,49 @@ def _composed(names: np.ndarray) -> np.ndarray:
 
 def _read(path: Path, spec: DataSpec, options: ReadOptions) -> Pool:
     form = _form(path)
-    if form == "archive":
-        return read_archive(path, spec, options)
     if form == "image":
         return _read_one_image(path, options)
-    if form == "table":
-        from headtohead.data.readers.table_examples import read_rows  # pyarrow is slow to import
-
-        return read_rows(path, spec, options)
+    if form != "folder":
+        return _read_part(path, spec, options)
     for standard in STANDARD.values():
         if pool := standard.read(path):
             return pool
-    return read_folder(path, spec, options)
+    return _read_layout(path, spec, options)
+
+
+def _read_layout(root: Path, spec: DataSpec, options: ReadOptions) -> Pool:
+    layout = find_layout(root, spec, options)
+    counts = Counter(layout.files.values())
+    parts = [
+        Part(
+            SPLIT_KEYS[split] if split is not None and counts[split] == 1 else path.stem,
+            split,
+            partial(_read_part, path),
+        )
+        for path, split in layout.files.items()
+    ]
+    if layout.by_folders:
+        covered = {split for split in counts if split is not None}
+        parts.append(Part(root.name, None, partial(read_folder, root, layout.tree, covered)))
+    pool = read_parts(parts, spec, replace(options, data_folder=root))
+    unlabelled = left_out(layout, pool.splits) if options.is_main and layout.files else []
+    warnings = [*dict.fromkeys([*pool.warnings, *layout.warnings, *unlabelled])]
+    return replace(pool, notes=pool.notes + layout.notes, warnings=warnings)
+
+
+def _read_part(path: Path, spec: DataSpec, options: ReadOptions) -> Pool:
+    if _form_of_part(path) == "archive":
+        return read_archive(path, spec, options)
+    if options.text and not options.require_labels and path.suffix.lower() == ".txt":
+        return read_lines(path, spec)
+    from headtohead.data.readers.table_examples import read_rows  # pyarrow is slow to import
+
+    return read_rows(path, spec, options)
+
+
+def _form_of_part(path: Path) -> Literal["archive", "table"]:
+    arrays = any(path.glob("*.npy")) if path.is_dir() else path.suffix.lower() in (".npz", ".npy")
+    return "archive" if arrays else "table"
 
 
 def _form(path: Path) -> Literal["folder", "archive", "image", "table"]:
@@ -104,13 +160,13 @@ def _form(path: Path) -> Literal["folder", "archive", "image", "table"]:
         return "folder"
     if suffix in (".zip", ".tar", ".tgz") or path.name.endswith(".tar.gz"):
         raise InputError(f"{path} is an archive. Unpack it, and give the folder.")
-    if suffix in (*_PICKLES, ".npy", ".h5", ".hdf5", ".mat", ".safetensors"):
+    if suffix in (*_PICKLES, ".h5", ".hdf5", ".mat", ".safetensors"):
         why = ", since loading a pickle can run code" if suffix in _PICKLES else ""
         raise InputError(
             f"Files like {path} are not read{why}. Save the vectors with "
             "np.savez(path, features=features, labels=labels)."
         )
-    return "archive" if suffix == ".npz" else "image" if is_image_name(path.name) else "table"
+    return "image" if is_image_name(path.name) else _form_of_part(path)
 
 
 def _read_one_image(path: Path, options: ReadOptions) -> Pool:
@@ -125,10 +181,10 @@ def _read_one_image(path: Path, options: ReadOptions) -> Pool:
 def _check_source(spec: DataSpec) -> None:
     if spec.source not in (choices := ("auto", "digits", *STANDARD)):
         raise unknown("dataset.source", spec.source, choices)
-    if spec.source == "auto" and spec.path is None:
+    if spec.source == "auto" and not (spec.path or spec.train):
         raise InputError(
             "No data was named. Add data=PATH, giving an image folder, a table or an .npz file, "
-            "or choose a known set, as in dataset=digits."
+            "or dataset.train=PATH; or choose a known set, as in dataset=digits."
         )
 
 

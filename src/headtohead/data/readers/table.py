@@ -21,6 +21,7 @@ from headtohead.prose import listing, quoted
 
 SAMPLE_ROWS = 200
 _COLUMNS_AT_ONCE = 32  # an open Parquet column holds a few megabytes of pages
+_NO, _YES = ("0", "0.0", "0,0", "false"), ("1", "1.0", "1,0", "true")
 Fault = tuple[int, str, object]  # row, column, cell
 
 
@@ -34,8 +35,10 @@ class InputTable:
     decimal: numerals.DecimalMark | None = None
     separator: str | None = None
     lists: frozenset[str] = frozenset()  # columns that the format itself marks as lists
-    indexes: frozenset[str] = frozenset()  # columns that pandas wrote as its index
+    indexes: frozenset[str] = frozenset()  # never features, such as the index that pandas wrote
     part_splits: np.ndarray | None = None  # by row, where the names of Parquet parts give them
+    # By column, the names that the file itself gives to its class numbers.
+    class_names: dict[str, tuple[str, ...]] = field(default_factory=dict)
     empty_rows: Sequence[int] = ()  # those left out for having separators but no values
     notes: list[str] = field(default_factory=list)
     warnings: list[Caution] = field(default_factory=list)
@@ -69,6 +72,48 @@ class InputTable:
             )
         return np.concatenate([np.array(cells.to_pylist(), str) for cells in parts])
 
+    def strings(self, name: str) -> list[str]:
+        """As `text`, for cells of any length."""
+        blocks = (self._as_text(name, cells) for (cells,) in self.read([name]))
+        return [cell for cells in blocks for cell in cells.to_pylist()]
+
+    def first(self, name: str) -> list[str]:
+        """The first few cells of a column of text, whole numbers or truth values; else none."""
+        if not (_is_text(kind := self.types[name]) or pa.types.is_primitive(kind)):
+            return []
+        (cells,) = next(self.read([name]))
+        return self._as_text(name, cells.slice(0, SAMPLE_ROWS // 10)).to_pylist()
+
+    def is_flag(self, name: str) -> bool:
+        """Whether a column starts with nothing but 0 and 1, or false and true."""
+        cells = {cell.lower() for cell in self.first(name)}
+        return bool(cells - {""}) and cells <= {"", *_NO, *_YES}
+
+    def flags(self, name: str) -> np.ndarray:
+        """int8: 0 for no or an empty cell, 1 for yes, and -1 for anything else."""
+        meanings = dict.fromkeys(("", *_NO), 0) | dict.fromkeys(_YES, 1)
+        return np.array([meanings.get(cell.lower(), -1) for cell in self.strings(name)], np.int8)
+
+    def is_prose(self, name: str) -> bool:
+        """Whether a column holds sentences, rather than names or codes."""
+        sample = self.sample(name)
+        varied = 2 * len(set(sample)) > len(sample)
+        return varied and _mostly(_is_sentence, sample) and not self.is_list(name)
+
+    def holds_files(self, name: str) -> bool:
+        """Whether a column holds the bytes of files, bare or as Hugging Face's `Image` does."""
+        kind = self.types[name]
+        if pa.types.is_struct(kind):
+            return kind.get_field_index("bytes") >= 0
+        return kind in (pa.binary(), pa.large_binary())
+
+    def files(self, name: str) -> Iterator[tuple[bytes | None, str]]:
+        """Each file's content and name, of which either may be absent."""
+        for (cells,) in self.read([name]):
+            for cell in cells.to_pylist():
+                file = cell if isinstance(cell, dict) else {"bytes": cell}
+                yield file["bytes"], file.get("path") or ""
+
     def categories(self, name: str) -> np.ndarray | None:
         """As `text`, for a column that may hold anything: None unless its values are short."""
         if name in self.lists:
@@ -96,6 +141,9 @@ class InputTable:
         if _is_list(kind := self.types[name]):
             return _is_number(kind.value_type)
         return _mostly(numerals.looks_like_list, self.sample(name)[:9])
+
+    def is_category(self, name: str) -> bool:
+        return bool(self.sample(name)) and not (self.is_numeric(name) or self.is_list(name))
 
     def is_numeric(self, name: str) -> bool:
         if _is_number(self.types[name]):
@@ -240,6 +288,12 @@ def _report(faults: list[Fault], problems: Problems) -> None:
 
 def _mostly(test: Callable[[str], bool], cells: list[str]) -> bool:
     return bool(cells) and 2 * sum(map(test, cells)) >= len(cells)
+
+
+def _is_sentence(cell: str) -> bool:
+    """Three words or more; or a run of a script that has no spaces, such as Chinese or Thai."""
+    words = re.findall(r"(?:^|\s)[^\W\d_]+", cell[:200])
+    return len(words) > 2 or bool(re.search("[\u0e00-\u0eff\u3040-\u9fff]{5}", cell))
 
 
 def _lengths(lists: pa.Array) -> np.ndarray:

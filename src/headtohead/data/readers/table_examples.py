@@ -1,66 +1,102 @@
-"""Tables of vectors, and manifests of images."""
+"""A table's rows as examples: vectors, texts or images, with their labels."""
 
-import os
-import unicodedata
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from headtohead.data.image_files import handle_unreadable, scan
+from headtohead.data.examples import InputKind
+from headtohead.data.images import Source
+from headtohead.data.kinds import IMAGES, TEXT, VECTORS
 from headtohead.data.pool import Pool, ReadOptions, number_splits
-from headtohead.data.problems import Problems
-from headtohead.data.readers.checks import MULTI_LABEL, check_names, check_vectors, warn_of_unused
+from headtohead.data.problems import NoLabels, Problems
+from headtohead.data.readers import table_images
+from headtohead.data.readers.checks import (
+    MULTI_LABEL,
+    check_names,
+    check_texts,
+    check_vectors,
+    labelled_rows,
+    warn_of_unused,
+)
 from headtohead.data.readers.columns import (
     Columns,
     choose_columns,
     header_marks,
-    numbered_stems,
     possible_roles_of_columns,
-    stem,
 )
-from headtohead.data.readers.roles import ROLES, may_name_an_id
+from headtohead.data.readers.image_names import ImageFinder
+from headtohead.data.readers.roles import ROLES
 from headtohead.data.readers.table import SAMPLE_ROWS, InputTable
 from headtohead.data.readers.table_formats import read_table
+from headtohead.data.readers.table_vectors import with_vectors
+from headtohead.data.texts import Texts
 from headtohead.errors import InputError
 from headtohead.prose import counted, quoted
 from headtohead.spec.data import DataSpec
 
-_FEWEST_FOR_INDEX = 10  # with fewer rows, a real feature may well count upwards
+
+@dataclass(frozen=True)
+class Glimpse:
+    """What the start of a table shows."""
+
+    kind: InputKind
+    labels: list[str]  # of its first rows; empty where no one column holds them
+    images: list[str]  # the paths of those rows' images
+    labelled: bool
 
 
-def is_manifest(path: Path, spec: DataSpec) -> bool:
-    marks = header_marks(spec, ReadOptions())
-    table = read_table(path, spec, expected=marks, limit=SAMPLE_ROWS, problems=Problems(path))
-    return not choose_columns(table, spec, ReadOptions()).features
+def glimpse(path: Path, spec: DataSpec, options: ReadOptions) -> Glimpse:
+    """A table with no labels is no fault here."""
+    table, finder = _open(path, spec, options, Problems(path), SAMPLE_ROWS)
+    try:
+        columns = choose_columns(table, spec, options, finder)
+    except NoLabels:
+        columns = choose_columns(table, spec, replace(options, require_labels=False), finder)
+    roles = columns.roles
+    kind = VECTORS if columns.features else TEXT if "text" in roles else IMAGES
+    names = table.first(roles["path"]) if kind == IMAGES else []
+    images = finder.some_paths(names)
+    labels = table.first(roles["label"]) if "label" in roles else []
+    return Glimpse(kind, labels, images, bool(labels or columns.one_hot))
 
 
 def read_rows(path: Path, spec: DataSpec, options: ReadOptions) -> Pool:
     problems = Problems(path)
-    table = read_table(path, spec, expected=header_marks(spec, options), problems=problems)
-    columns = choose_columns(table, spec, options)
+    table, finder = _open(path, spec, options, problems)
+    columns = choose_columns(table, spec, options, finder)
     roles = columns.roles
-    if roles.get("label") in table.lists:
-        raise InputError(f"The column {roles['label']!r} of {path} holds lists. {MULTI_LABEL}")
-    text = {role: table.text(name) for role, name in roles.items()}
-    splits = text.get("split", table.part_splits)
-    pool = Pool(
-        np.empty(0),
-        _ids(table, columns, text),
-        text.get("label", np.full(len(table), "")),
-        None if splits is None else number_splits(splits, table.rows, options, problems),
-        text.get("group"),
-        text.get("path"),
-        notes=table.notes,
-        warnings=table.warnings,
-    )
-    check_names(pool, table.rows, options, problems)
+    pool, unlabelled = _named_rows(table, columns, spec, options, problems)
+    all_labels, sources = pool.labels, list[Source]()
     if columns.features:
-        pool = _with_vectors(pool, table, columns, options, problems)
+        pool = with_vectors(pool, table, columns, options, problems)
+    elif "text" in roles:
+        texts = Texts.of(table.strings(roles["text"]))
+        pool = replace(pool, inputs=texts, feature_names=(roles["text"],))
+        pool.notes.insert(0, f"Read {counted(len(table), 'text')} from {path.name}.")
     else:
-        pool = _with_images(pool, text["path"], table, spec, options, problems)
+        pool, sources = table_images.find_images(pool, table, roles["path"], finder)
+        if pool.file_names is not None and table.holds_files(roles["path"]) and "id" not in roles:
+            distinct = len(set(pool.file_names.tolist())) == len(pool)
+            pool = replace(pool, ids=pool.file_names if distinct else pool.ids)
+        if options.require_labels and "label" not in roles and not columns.one_hot:
+            pool = replace(pool, labels=table_images.labels_from_folders(sources, table))
+            pool.notes.append("Took each image's class from the folder that it lies in.")
+        if pool.splits is None and options.split is None and not spec.as_first_release:
+            pool = table_images.with_folder_splits(pool, sources, finder)
+    kept = labelled_rows(pool, path, spec, options, unlabelled)
+    if len(kept) < len(pool):
+        pool, sources = pool.take(kept), sources and [sources[row] for row in kept]
+    rows = table.rows[kept]
+    check_names(pool, rows, options, problems)
+    if sources:
+        pool = table_images.with_images(pool, sources, rows, table, spec, options, problems)
+    elif options.require_finite and columns.features:
+        pool = check_vectors(pool, rows, spec, problems)
+    elif options.require_finite:
+        pool = check_texts(pool, rows, spec, problems)
     problems.refuse()
-    _describe_columns(pool, table, columns, spec, options)
+    _describe_columns(pool, table, columns, all_labels, spec, options)
     if (
         table.empty_rows
         and not options.require_finite
@@ -68,6 +104,82 @@ def read_rows(path: Path, spec: DataSpec, options: ReadOptions) -> Pool:
     ):
         return _with_empty_rows(pool, table)
     return pool
+
+
+def _open(
+    path: Path, spec: DataSpec, options: ReadOptions, problems: Problems, limit: int | None = None
+) -> tuple[InputTable, ImageFinder]:
+    finder = ImageFinder(path, spec, options)
+    table = read_table(
+        path,
+        spec,
+        expected=header_marks(spec, options),
+        limit=limit,
+        problems=problems,
+        names_images=None if options.feature_names else finder.knows,
+    )
+    return table, finder
+
+
+def _named_rows(
+    table: InputTable, columns: Columns, spec: DataSpec, options: ReadOptions, problems: Problems
+) -> tuple[Pool, np.ndarray]:
+    """All but the inputs; and which rows the file itself marks as having no label."""
+    roles = columns.roles
+    if roles.get("label") in table.lists:
+        raise InputError(
+            f"The column {roles['label']!r} of {table.path} holds lists. {MULTI_LABEL}"
+        )
+    named = {
+        r: n for r, n in roles.items() if r != "text" and not (r == "path" and table.holds_files(n))
+    }
+    text = {role: table.text(name) for role, name in named.items()}
+    labels, unlabelled = text.get("label", np.full(len(table), "")), np.zeros(len(table), bool)
+    classes = () if spec.as_first_release else table.class_names.get(roles.get("label", ""), ())
+    if columns.one_hot:
+        labels, classes = _from_flags(table, columns.one_hot, options, problems), columns.one_hot
+    elif classes:
+        unlabelled = np.isin(labels, ("-1", ""))
+        labels = _from_numbers(labels, classes, table, problems)
+    splits = text.get("split", table.part_splits)
+    pool = Pool(
+        np.empty((len(table), 0)),
+        _ids(table, columns, text),
+        labels,
+        None if splits is None else number_splits(splits, table.rows, options, problems),
+        text.get("group"),
+        text.get("path"),
+        class_order=classes,
+        label_column=roles.get("label"),
+        notes=table.notes,
+        warnings=table.warnings,
+    )
+    return pool, unlabelled
+
+
+def _from_flags(
+    table: InputTable, names: tuple[str, ...], options: ReadOptions, problems: Problems
+) -> np.ndarray:
+    flags = np.column_stack([table.flags(name) for name in names])
+    marked = (flags != 0).sum(axis=1)
+    single = (marked == 1) & (flags.max(axis=1) == 1)
+    if options.require_labels:
+        fix = f"{MULTI_LABEL} If one column holds the classes, name it in dataset.label_column."
+        fault = f"Not exactly one 1 among the columns {quoted(names, 5)}"
+        problems.add_rows(fault, table.rows[~single & (marked > 0)], fix)
+        problems.refuse()
+    return np.where(single, np.array(names)[flags.argmax(axis=1)], "")
+
+
+def _from_numbers(
+    numbers: np.ndarray, classes: tuple[str, ...], table: InputTable, problems: Problems
+) -> np.ndarray:
+    # Two classes of one name, as ImageNet's two cranes, stay two.
+    names = [f"{c} ({n})" if classes.count(c) > 1 else c for n, c in enumerate(classes)]
+    name_of = {"-1": "", "": ""} | {str(number): name for number, name in enumerate(names)}
+    fix = f"The file names {len(classes):,} classes, so labels run from 0 to {len(classes) - 1}."
+    problems.add_rows("A label that names no class", table.rows[~np.isin(numbers, [*name_of])], fix)
+    return np.array([name_of.get(number, number) for number in numbers.tolist()])
 
 
 def _with_empty_rows(pool: Pool, table: InputTable) -> Pool:
@@ -93,114 +205,20 @@ def _ids(table: InputTable, columns: Columns, text: dict[str, np.ndarray]) -> np
     return np.arange(len(table)).astype(str)
 
 
-def _with_vectors(
-    pool: Pool, table: InputTable, columns: Columns, options: ReadOptions, problems: Problems
-) -> Pool:
-    names = columns.features
-    vectors = table.numbers(names, problems=problems)
-    is_list = len(names) == 1 and table.is_list(names[0])
-    if not is_list and not columns.chosen:
-        vectors, names = _without_counters(vectors, names, pool)
-        if options.feature_names:
-            pool.warn(
-                "input",
-                f"The columns of {table.path.name} are not named like the training data's "
-                f"({quoted(options.feature_names, 3)}), so they were taken in the file's order.",
-                "Rename them, or check that order.",
-            )
-    if options.require_finite:
-        check_vectors(vectors, table.rows, problems)
-    noun = "columns" if len(names) > 1 else "column"
-    pool.notes.insert(
-        0,
-        f"Read {counted(len(table), 'vector')} of {counted(vectors.shape[1], 'dimension')} from "
-        f"{table.path.name}, in the {noun} {quoted(names, 8)}.",
-    )
-    return replace(pool, inputs=vectors, feature_names=None if is_list else names)
-
-
-def _without_counters(
-    vectors: np.ndarray, names: tuple[str, ...], pool: Pool
-) -> tuple[np.ndarray, tuple[str, ...]]:
-    """Drop columns that number the rows, whatever they are called, and warn of possible ids."""
-    stems = numbered_stems(names)
-    # Columns outside a numbered series such as f0, f1, ...
-    unnumbered = [place for place, name in enumerate(names) if stem(name) not in stems]
-    unique = [place for place in unnumbered if _distinct_whole_numbers(vectors[:, place])]
-    counters = [place for place in unique if np.ptp(vectors[:, place]) == len(vectors) - 1]
-    doubtful = unnumbered if len(unnumbered) * 4 <= len(names) else unique
-    keys = [p for p in unnumbered if may_name_an_id(names[p]) and not (vectors[:, p] % 1).any()]
-    if suspects := [names[place] for place in sorted({*doubtful, *keys} - {*counters})]:
-        pool.warn(
-            "input",
-            f"Used {quoted(suspects)} among the features.",
-            "If that is an id or other metadata, leave it out with dataset.ignore_columns=[NAME].",
-        )
-    if not counters or len(counters) == len(names):
-        return vectors, names
-    pool.notes.append(f"{quoted(names[place] for place in counters)} only numbers the rows.")
-    kept = tuple(name for place, name in enumerate(names) if place not in counters)
-    return np.delete(vectors, counters, axis=1), kept
-
-
-def _distinct_whole_numbers(values: np.ndarray) -> bool:
-    whole = len(values) >= _FEWEST_FOR_INDEX and (values == np.rint(values)).all()
-    return bool(whole) and len(np.unique(values)) == len(values)
-
-
-def _with_images(
+def _describe_columns(
     pool: Pool,
-    names: np.ndarray,
     table: InputTable,
+    columns: Columns,
+    labels: np.ndarray,
     spec: DataSpec,
     options: ReadOptions,
-    problems: Problems,
-) -> Pool:
-    folder = table.path.absolute().parent
-    paths = [_locate(name, str(folder)) for name in names.tolist()]
-    if not any(map(os.path.isfile, paths)):
-        raise InputError(
-            f"None of the paths in {table.path} names a file; the first is {paths[0]!r}. Paths "
-            "start from the manifest's own folder, and must be on this machine."
-        )
-    if options.require_labels:
-        _check_one_label_each(paths, pool.labels, table.rows, problems)
-    files, faults = scan(paths, table.path)
-    named = {
-        row: f"{str(names[row])!r} (row {table.rows[row]}: {why})" for row, why in faults.items()
-    }
-    pool.notes.insert(0, f"Read {counted(len(table), 'image')} listed in {table.path.name}.")
-    return handle_unreadable(
-        replace(pool, inputs=files), named, spec.skip_unreadable, options, problems
-    )
-
-
-def _locate(name: str, folder: str) -> str:
-    """Where `name` lies, allowing for Windows' backslashes and macOS's separate accents."""
-    path = os.path.join(folder, os.path.expanduser(name))  # noqa: PTH111, PTH118 (for speed)
-    if (name.isascii() and "\\" not in name) or os.path.exists(path):  # noqa: PTH110
-        return path
-    forms = (unicodedata.normalize(form, name.replace("\\", "/")) for form in ("NFC", "NFD"))
-    others = (str(Path(folder, form)) for form in forms)
-    return next(filter(os.path.exists, others), path)
-
-
-def _check_one_label_each(
-    paths: list[str], labels: np.ndarray, rows: np.ndarray, problems: Problems
-) -> None:
-    first: dict[str, str] = {}
-    pairs = zip(paths, labels.tolist(), strict=True)
-    relabelled = np.array([first.setdefault(path, label) != label for path, label in pairs])
-    problems.add_rows("An image listed again with another label", rows[relabelled], MULTI_LABEL)
-
-
-def _describe_columns(
-    pool: Pool, table: InputTable, columns: Columns, spec: DataSpec, options: ReadOptions
 ) -> None:
     roles = [f"{name!r} as the {role}" for role, name in columns.roles.items()]
     if roles:
         pool.notes.append(f"Took the column {', '.join(roles)}.")
-    used = {*columns.roles.values(), *(pool.feature_names or columns.features)}
+    if columns.one_hot:
+        pool.notes.append(f"Took the 0/1 columns {quoted(columns.one_hot)} as the classes.")
+    used = {*columns.roles.values(), *columns.one_hot, *(pool.feature_names or columns.features)}
     unused = [name for name in table.names if name not in used]
     if unused:
         pool.notes.append(f"Did not use as input: {quoted(unused, 20)}.")
@@ -208,11 +226,13 @@ def _describe_columns(
         pool.warn("input", "The split column was used, and not the names of the Parquet parts.")
     declared = set(map(table.find, spec.ignore_columns))
     unused = [name for name in unused if name not in declared]
-    candidates = possible_roles_of_columns(table, unused, pool.labels)
+    candidates = possible_roles_of_columns(table, unused, labels)
     if options.is_main and columns.features and not columns.chosen:
         # Counters, ids and second labels were left out on purpose, so they need no warning.
         explained = {*columns.features, *columns.id_like, *map(table.find, ROLES["label"][:-1])}
         for name in (name for name in unused if name not in explained):
             if table.is_numeric(name) or table.is_list(name) or candidates.get(name) == ["group"]:
                 candidates.setdefault(name, []).append("feature")
+            elif table.is_prose(name) and len(columns.features) < 3 and pool.feature_names:
+                candidates.setdefault(name, []).append("text")
     warn_of_unused(pool, candidates, "column", options)

@@ -14,7 +14,7 @@ from headtohead.cautions import Caution
 from headtohead.data.limits import check_columns, check_memory
 from headtohead.data.problems import Problems, existing, unreadable
 from headtohead.data.readers import encodings
-from headtohead.data.readers.csv_rows import Sheet, read_delimited
+from headtohead.data.readers.csv_rows import NamesImages, Sheet, read_delimited
 from headtohead.data.readers.json_rows import read_json
 from headtohead.data.readers.parquet import read_parquet
 from headtohead.data.readers.roles import plain_name
@@ -32,6 +32,7 @@ def read_table(
     expected: Collection[str] = (),
     limit: int | None = None,
     problems: Problems | None = None,
+    names_images: NamesImages | None = None,
 ) -> InputTable:
     """The table at `path`, or at least its first `limit` rows.
 
@@ -44,7 +45,7 @@ def read_table(
             table = read_parquet(file)
         else:
             marks = {plain_name(name) for name in (*_HEADER_MARKS, *expected)}
-            table = _read_text(file, spec or DataSpec(), marks, limit, found)
+            table = _read_text(file, spec or DataSpec(), marks, limit, found, names_images)
     except UnicodeError as error:
         raise InputError(f"Cannot decode {path} ({error}). To read it, {encodings.FIX}") from None
     except (OSError, EOFError, zlib.error, pa.ArrowException) as error:
@@ -57,14 +58,19 @@ def read_table(
 
 
 def _is_parquet(path: Path) -> bool:
-    if path.suffix.lower() in (".parquet", ".pq"):
+    if path.is_dir() or path.suffix.lower() in (".parquet", ".pq"):
         return True
     with path.open("rb") as file:
         return file.read(4) == b"PAR1"
 
 
 def _read_text(
-    path: Path, spec: DataSpec, marks: set[str], limit: int | None, problems: Problems
+    path: Path,
+    spec: DataSpec,
+    marks: set[str],
+    limit: int | None,
+    problems: Problems,
+    names_images: NamesImages | None,
 ) -> InputTable:
     check_memory(2 * path.stat().st_size, path)
     warnings: list[Caution] = []
@@ -75,7 +81,7 @@ def _read_text(
         if is_json:
             sheet = read_json(file, problems)
         else:
-            sheet = read_delimited(file, spec.separator, marks, problems)
+            sheet = read_delimited(file, spec.separator, marks, problems, names_images)
         rows, blocks = _to_arrow(sheet, limit, path, trim=not is_json)
     places = {name: place for place, name in enumerate(unique_names(sheet.names, path))}
     while sheet.names and not sheet.names.pop():  # a separator at the end of each row
@@ -94,6 +100,7 @@ def _read_text(
         "point" if is_json else spec.decimal,
         sheet.separator,
         frozenset(name.strip() for name in sheet.lists),
+        indexes=sheet.spare,
         empty_rows=sheet.empty_rows,
         notes=sheet.notes,
         warnings=warnings,

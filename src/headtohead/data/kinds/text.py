@@ -1,0 +1,60 @@
+"""Text, which only a frozen sentence encoder can take."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from headtohead.data.examples import Categories, Dataset, Remark
+from headtohead.data.texts import Texts
+from headtohead.errors import InputError
+from headtohead.spec.data import DataSpec
+from headtohead.spec.preparation import Preparation
+
+_CORRUPTIONS: dict[str, tuple[float, ...]] = {}
+
+
+@dataclass(frozen=True)  # so that a copy in another process is equal to it
+class TextKind:
+    name = noun = default_encoder = "text"
+    corruptions = _CORRUPTIONS
+
+    def holds(self, inputs: object) -> bool:
+        return isinstance(inputs, Texts)
+
+    def describe(self, inputs: Texts) -> str:
+        return "text"
+
+    def join(self, parts: Sequence[Texts]) -> Texts:
+        values, digests = [part.values for part in parts], [part.digests for part in parts]
+        return Texts(np.concatenate(values), np.concatenate(digests))
+
+    def fit(
+        self, train: Texts, names: Sequence[str] | None, categories: Categories, spec: DataSpec
+    ) -> None:
+        return None
+
+    def prepare(self, inputs: Texts, preparation: Preparation, categories: Categories) -> Texts:
+        return inputs
+
+    def shape(self, train: Texts, val: Texts, image_size: int | None) -> tuple[int, ...]:
+        return ()
+
+    def content(self, inputs: Texts) -> np.ndarray:
+        return inputs.digests
+
+    def content_keys(self, inputs: Texts) -> np.ndarray:
+        """A copy in another case or spacing leaks as much as an exact one."""
+        folded = Texts.of([" ".join(text.casefold().split()) for text in inputs.values])
+        return folded.digests.view(np.uint64)[:, 0]
+
+    def diagnose(self, dataset: Dataset) -> Iterator[Remark]:
+        return iter(())
+
+    def corrupter(
+        self, train: Texts, shape: tuple[int, ...], seed: int
+    ) -> Callable[[Texts, str, float], Texts]:
+        raise InputError(
+            "dataset.corruptions is for images and vectors. For text, give a changed copy of the "
+            "test split as dataset.shifted.NAME=PATH."
+        )

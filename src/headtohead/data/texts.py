@@ -1,0 +1,26 @@
+"""Texts in memory."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from headtohead.data.images import digest_array
+
+
+@dataclass(frozen=True)
+class Texts:
+    values: np.ndarray  # of str objects: an array of text would pad each to the longest
+    digests: np.ndarray  # uint8 [N, 16]
+
+    @staticmethod
+    def of(texts: Sequence[str]) -> "Texts":
+        digests = [hashlib.sha256(text.encode()).digest()[:16] for text in texts]
+        return Texts(np.array(texts, object), digest_array(digests))
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def take(self, rows: np.ndarray) -> "Texts":
+        return Texts(self.values[rows], self.digests[rows])

@@ -267,6 +267,15 @@ def test_two_ones_in_a_row_are_several_labels(tmp_path):
     table = tmp_path / "train/_classes.csv"
     table.write_text(table.read_text().replace("p1_jpg.rf.ab.jpg,0", "p1_jpg.rf.ab.jpg,1"))
     assert "in row 3. Multi-label" in refusal(tmp_path)
+    table.write_text(table.read_text().replace("p1_jpg.rf.ab.jpg,1", "p1_jpg.rf.ab.jpg,#REF!"))
+    assert "in row 3." in refusal(tmp_path, missing="drop")
+
+
+def test_measurements_of_images_that_are_not_there_stay_measurements(tmp_path):
+    table = rows(
+        tmp_path / "a.csv", "image_id,area,length,width,label", "p{i},{i}.5,{n},1.{n},{name}"
+    )
+    assert load(table).feature_names == ("area", "length", "width")
 
 
 def frame(start, count):
@@ -323,6 +332,12 @@ def test_keys_name_each_split_and_replace_what_the_data_holds(tmp_path, monkeypa
         assert sizes(data) == (27, 3, 3) and first_features(data.test) == [60, 61, 62]
     frame(0, 9).to_csv("set/train_small.csv", index=False)
     assert f"dataset.train={tmp_path / 'set/train.csv'}" in refusal(tmp_path / "set")
+    small = load(tmp_path / "set", train="set/train_small.csv")
+    assert sizes(small) == (6, 3, 6) and first_features(small.test) == [*range(30, 36)]
+    frame(0, 9).to_parquet("set/test.parquet")
+    (tmp_path / "set/train_small.csv").unlink()
+    assert "dataset.test=" in refusal(tmp_path / "set")
+    assert sizes(load(tmp_path / "set", test="set/test.parquet")) == (27, 3, 9)
 
 
 def test_keys_name_folders_of_images(tmp_path):
@@ -345,6 +360,8 @@ def test_a_test_split_with_no_labels_is_left_out(tmp_path, labels):
     for data in (load(tmp_path), load(tmp_path / "whole.csv")):
         assert sizes(data) == (18, 6, 6) and data.classes == NAMES
         assert max(first_features(data.test)) < 30 and NO_TEST_LABELS in warned(data)[0]
+    frame(40, 6).to_csv(tmp_path / "more.csv", index=False)
+    assert not load(tmp_path / "whole.csv", test=str(tmp_path / "more.csv")).warnings
 
 
 def test_parquet_partitioned_by_its_labels(tmp_path):

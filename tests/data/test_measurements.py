@@ -109,6 +109,12 @@ def test_embeddings_stay_as_given_and_measurements_do_not(tmp_path):
     assert load(tmp_path / "a.npz", standardise=True).preparation.standardises
 
 
+def test_categories_that_differ_only_in_case_bring_a_warning(tmp_path):
+    frame = birds().dropna().assign(island=["Dream", "dream", "Biscoe", "Biscoe"] * 21 + ["x"] * 3)
+    data = load(saved(frame, tmp_path / "a.csv"), feature_columns=COLUMNS)
+    assert "categories of 'island'" in said(data) and "'Dream' and 'dream'" in said(data)
+
+
 def test_a_column_of_ids_is_no_category(tmp_path):
     frame = pd.DataFrame({"name": [f"n{row}" for row in range(1001)], "label": "a"})
     assert "limit is 1,000" in refusal(saved(frame, tmp_path / "a.csv"), feature_columns=("name",))

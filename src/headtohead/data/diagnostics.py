@@ -53,17 +53,20 @@ def _absent_classes(dataset: Dataset) -> Iterator[Remark]:
 
 
 def _similar_names(dataset: Dataset) -> Iterator[Caution]:
-    spellings = defaultdict(list)
-    for name in dataset.classes:
-        folded = unicodedata.normalize("NFKC", name).casefold().strip().rstrip(".")
-        spellings[without_zero_fraction(folded)].append(name)
-    if alike := [" and ".join(map(repr, names)) for names in spellings.values() if len(names) > 1]:
-        yield Caution(
-            "classes",
-            "These are separate classes, but differ only in case, spaces, a full stop or .0: "
-            f"{listing(alike)}.",
-            "If they are one class, spell them alike.",
-        )
+    columns = dataset.preparation.columns if dataset.preparation else ()
+    groups = {f"categories of {c.name!r}": c.categories for c in columns if c.categories}
+    for nouns, names in {"classes": dataset.classes, **groups}.items():
+        spellings = defaultdict(list)
+        for name in names:
+            folded = unicodedata.normalize("NFKC", name).casefold().strip().rstrip(".")
+            spellings[without_zero_fraction(folded)].append(name)
+        if alike := [" and ".join(map(repr, found)) for found in spellings.values() if found[1:]]:
+            yield Caution(
+                "classes" if nouns == "classes" else "input",
+                f"These are separate {nouns}, but differ only in case, spaces, a full stop or .0: "
+                f"{listing(alike)}.",
+                "If they are the same, spell them alike.",
+            )
 
 
 def _minus_one(dataset: Dataset) -> Iterator[Caution]:

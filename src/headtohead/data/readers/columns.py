@@ -34,6 +34,7 @@ _LABEL_NAMES, _VECTOR_NAMES = (
 )
 # This many numbers beside a path are an embedding of the image, not its width, height or box.
 _EMBEDDING_LENGTH = 8
+FEW_NUMBERS = 3  # fewer columns than this are seldom all that a study is about
 
 
 @dataclass(frozen=True)
@@ -78,13 +79,10 @@ def choose_columns(
     if options.text and "text" not in roles:
         roles["text"] = _wanted_text(table, others, options)
     elif "text" not in roles and not (spec.path_column and "path" in roles):
-        embedded = _is_embedding(table, lists, measured) and not spec.image_root
-        candidates = [] if embedded else [*filter(None, [roles.get("id")]), *id_like, *others]
-        found = (
-            {}
-            if embedded
-            else _input(table, roles, candidates, bool(lists or measured), spec, images)
-        )
+        found = {}
+        if spec.image_root or not _is_embedding(table, lists, measured):
+            candidates = [*filter(None, [roles.get("id")]), *id_like, *others]
+            found = _input(table, roles, candidates, len(lists + measured), spec, images)
         if not found:
             _labelled(Columns(roles, (), False, id_like), table, options)
             return Columns(roles, _features(table, lists, numeric), False, id_like)
@@ -227,7 +225,7 @@ def _input(
     table: InputTable,
     roles: dict[str, str],
     candidates: list[str],
-    has_numbers: bool,
+    numbers: int,
     spec: DataSpec,
     images: ImageFinder,
 ) -> dict[str, str]:
@@ -235,12 +233,12 @@ def _input(
     path = roles.get("path")
     if path and any(map(is_image_name, table.sample(path))):
         return {"path": path}
-    if has_numbers and spec.as_first_release:
+    if numbers and spec.as_first_release:
         return {}
     if files := [name for name in candidates if table.holds_files(name)]:
         return {"path": find("path", files) or files[0]}
     text = find("text", filter(table.is_category, candidates))
-    if text and (not has_numbers or table.is_prose(text)):
+    if text and (not numbers or table.is_prose(text)):
         return {"text": text}
     for name in [path] if path else candidates:
         cells = table.first(name)
@@ -250,12 +248,13 @@ def _input(
             and images.knows(cells)
         ):
             return {"path": name}
-    if named := next(filter(names_an_image, candidates), None):
+    # Its images were not found. Beside several numbers, those may have been measured from them.
+    if (named := next(filter(names_an_image, candidates), None)) and numbers < FEW_NUMBERS:
         return {"path": named}
-    prose = [] if has_numbers else [name for name in candidates if table.is_prose(name)]
+    prose = [] if numbers else [name for name in candidates if table.is_prose(name)]
     if len(prose) == 1:
         return {"text": prose[0]}
-    return {"path": path} if path and not has_numbers else {}
+    return {"path": path} if path and not numbers else {}
 
 
 def _may_name_files(table: InputTable, name: str) -> bool:

@@ -40,28 +40,24 @@ class ImageFinder:
             for root in self.roots
         )
 
-    def some_paths(self, names: Sequence[str]) -> list[str]:
-        """A path for each of `names` that has any, without asking which is meant."""
-        for root in self.roots:
-            direct = [_joined(name, str(root)) for name in names]
-            if any(map(os.path.isfile, direct)):
-                return direct
-            found = [self._matches(name, root) for name in names]
-            if any(found):
-                return [str(root / each[0]) if each else "" for each in found]
-        return []
+    def locate(
+        self, names: Sequence[str], splits: np.ndarray | None = None, strict: bool = True
+    ) -> list[str]:
+        """Each name's path. One that names no image gets a path that does not exist.
 
-    def locate(self, names: Sequence[str], splits: np.ndarray | None = None) -> list[str]:
-        """Each name's path. One that names no image gets a path that does not exist."""
+        Unless `strict`, the nearest of several images will do, and finding none gives no paths.
+        """
         for root in self.roots:
             paths = [_joined(name, str(root)) for name in names]
             if any(map(os.path.isfile, paths)):
                 return paths
-            matches = [self._matches(name, root) for name in names]
+            matches = [self._matches(name, root)[: None if strict else 1] for name in names]
             if any(matches):
                 own = [self.split] * len(names) if splits is None else splits.tolist()
                 chosen = self._choose(names, matches, own, root)
                 return [str(root / c) if c else p for c, p in zip(chosen, paths, strict=True)]
+        if not strict:
+            return []
         raise InputError(
             f"None of the paths in {self.table} names a file; the first is {names[0]!r}. Paths "
             "start from the manifest's own folder, or name images below it. If the images lie "

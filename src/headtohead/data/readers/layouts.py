@@ -13,7 +13,7 @@ from headtohead.data.pool import SPLIT_KEYS, TRAIN, ReadOptions
 from headtohead.data.readers.folders import Place, Tree, survey
 from headtohead.data.readers.parts import unlabelled_split
 from headtohead.data.readers.roles import recodes_label
-from headtohead.data.readers.split_names import innermost_split, names_only_a_split
+from headtohead.data.readers.split_names import innermost_split, names_only_a_split, split_in
 from headtohead.errors import InputError
 from headtohead.prose import quoted
 from headtohead.spec.data import DataSpec
@@ -44,7 +44,8 @@ def find_layout(root: Path, spec: DataSpec, options: ReadOptions) -> Layout:
     may_be_images = bool(tree.images) and not (options.feature_names or options.text)
     if may_be_images and (not options.require_labels or (has_classes and spec.as_first_release)):
         return Layout(tree)
-    names = _data_files(tree)
+    keyed = keyed_splits(spec) if spec.path and root == Path(spec.path) else {}
+    names = [name for name in _data_files(tree) if _split_of(name) not in keyed]
     if may_be_images and (lists := _image_lists(root, names, spec, options)):
         return _beside_images(root, tree, lists, spec)
     if may_be_images and has_classes:
@@ -55,6 +56,23 @@ def find_layout(root: Path, spec: DataSpec, options: ReadOptions) -> Layout:
     if unused := [name for name in names if root / name not in files and root not in files]:
         layout.notes.append(f"Did not use {quoted(unused)}.")
     return layout
+
+
+def keyed_splits(spec: DataSpec) -> dict[int, str]:
+    """The paths of the splits that have keys of their own."""
+    paths = enumerate(getattr(spec, key) for key in SPLIT_KEYS)
+    return {split: path for split, path in paths if path}
+
+
+def named_splits(root: Path) -> dict[int, Path]:
+    """The validation and test splits that one file or folder in `root` is plainly named for."""
+    found = defaultdict(list)
+    for path in root.glob("[!.]*"):
+        is_data = path.is_dir() or _suffix(path.name) in (*TABLE_SUFFIXES, *_ARRAY_SUFFIXES)
+        if is_data and names_only_a_split(path.name.partition(".")[0]):
+            found[split_in(path.name)].append((path.is_dir(), path))
+    # A table comes before the folder of its images.
+    return {split: min(paths)[1] for split, paths in found.items() if split}
 
 
 def _suffix(name: str) -> str:
@@ -112,7 +130,7 @@ def _beside_images(root: Path, tree: Tree, lists: dict[str, "Glimpse"], spec: Da
     base = root.absolute()
     class_of = {base.joinpath(*place): name for place, name in tree.class_of.items()}
     classes = {
-        name: [class_of.get(Path(image).parent, "") for image in seen.images if image]
+        name: [class_of.get(Path(image).parent, "") for image in seen.images]
         for name, seen in lists.items()
     }
     named = [name for name in lists if _split_of(name) is not None]

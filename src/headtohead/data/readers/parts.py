@@ -42,7 +42,9 @@ def read_parts(parts: Sequence[Part], spec: DataSpec, options: ReadOptions) -> P
         spec = replace(spec, label_column=spec.label_column or pool.label_column)
         options = like(pool, options)
     joined = _join(pools)
-    return replace(joined, notes=joined.notes + notes, warnings=joined.warnings + warnings)
+    replaced = [unlabelled_split(part.split) for part in parts if part.split and part.name in pools]
+    warnings = [warning for warning in joined.warnings + warnings if warning not in replaced]
+    return replace(joined, notes=joined.notes + notes, warnings=warnings)
 
 
 def like(pool: Pool, options: ReadOptions) -> ReadOptions:

@@ -17,7 +17,7 @@ from headtohead.data.kinds import IMAGES, VECTORS
 from headtohead.data.pool import SPLIT_KEYS, TRAIN, Pool, ReadOptions
 from headtohead.data.problems import existing
 from headtohead.data.readers.folders import read_folder
-from headtohead.data.readers.layouts import find_layout, left_out
+from headtohead.data.readers.layouts import find_layout, keyed_splits, left_out, named_splits
 from headtohead.data.readers.npz_examples import holds_images, read_archive
 from headtohead.data.readers.parts import Part, read_parts
 from headtohead.data.readers.standard import STANDARD, download, read_digits
@@ -52,11 +52,14 @@ def peek_kind(spec: DataSpec) -> InputKind:
 def read_source(spec: DataSpec) -> Pool:
     """The study's own examples."""
     _check_source(spec)
+    options, keyed = _main_options(spec), keyed_splits(spec)
+    if spec.train and spec.path and not options.data_folder:
+        raise InputError("data= and dataset.train both name a file to train on. Leave one out.")
+    named = named_splits(options.data_folder) if spec.train and options.data_folder else {}
     parts = [] if spec.train else [Part("train", None, _read_main)]
-    for split, key in enumerate(SPLIT_KEYS):
-        if location := getattr(spec, key):
-            parts.append(Part(key, split, partial(read_path, location)))
-    return read_parts(parts, spec, _main_options(spec))
+    for split, path in (named | keyed).items():
+        parts.append(Part(SPLIT_KEYS[split], split, partial(read_path, path)))
+    return read_parts(parts, spec, options)
 
 
 def _main_options(spec: DataSpec) -> ReadOptions:

@@ -85,9 +85,9 @@ class InputTable:
         return self._as_text(name, cells.slice(0, SAMPLE_ROWS // 10)).to_pylist()
 
     def is_flag(self, name: str) -> bool:
-        """Whether a column starts with nothing but 0 and 1, or false and true."""
-        cells = {cell.lower() for cell in self.first(name)}
-        return bool(cells - {""}) and cells <= {"", *_NO, *_YES}
+        """Whether a column starts with 0 and 1, or false and true, but for a rare faulty cell."""
+        cells = [cell.lower() for cell in self.first(name) if cell]
+        return bool(cells) and 10 * sum(cell not in (*_NO, *_YES) for cell in cells) <= len(cells)
 
     def flags(self, name: str) -> np.ndarray:
         """int8: 0 for no or an empty cell, 1 for yes, and -1 for anything else."""

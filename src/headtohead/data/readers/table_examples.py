@@ -20,6 +20,7 @@ from headtohead.data.readers.checks import (
     warn_of_unused,
 )
 from headtohead.data.readers.columns import (
+    FEW_NUMBERS,
     Columns,
     choose_columns,
     header_marks,
@@ -56,7 +57,7 @@ def glimpse(path: Path, spec: DataSpec, options: ReadOptions) -> Glimpse:
     roles = columns.roles
     kind = VECTORS if columns.features else TEXT if "text" in roles else IMAGES
     names = table.first(roles["path"]) if kind == IMAGES else []
-    images = finder.some_paths(names)
+    images = finder.locate(names, strict=False)
     labels = table.first(roles["label"]) if "label" in roles else []
     return Glimpse(kind, labels, images, bool(labels or columns.one_hot))
 
@@ -233,6 +234,8 @@ def _describe_columns(
         for name in (name for name in unused if name not in explained):
             if table.is_numeric(name) or table.is_list(name) or candidates.get(name) == ["group"]:
                 candidates.setdefault(name, []).append("feature")
-            elif table.is_prose(name) and len(columns.features) < 3 and pool.feature_names:
+            elif (
+                table.is_prose(name) and len(columns.features) < FEW_NUMBERS and pool.feature_names
+            ):
                 candidates.setdefault(name, []).append("text")
     warn_of_unused(pool, candidates, "column", options)

@@ -8,6 +8,7 @@ defaults:
   - loss: cross_entropy
   - optim: sgd
   - arms: [linear, cosine_fixed, cosine_learned]
+  - task: classification
   - launcher: null
   - experiment: null
 
@@ -29,6 +30,10 @@ metric: accuracy # chooses the settings on validation, and gives the verdict on 
 tolerance: null # the difference too small to matter; null: 0.01 for rates and for NLL
 baseline: null # the arm that the others are set against; null: the first
 accept_data: false # true: wild rows, an offset or a drowning feature do not block a win
+
+# The second stage: a new head on the frozen features of an arm's final runs.
+probes: [] # heads to fit on every arm's encoder, such as linear,cosine
+second_epochs: 20 # for probes, cRT, LWS, and episodes behind a trained encoder
 
 # What is tuned. `auto` suits the data and the head. A setting that is given a value is not tuned.
 search:

@@ -134,8 +134,7 @@ def trained(runs: Sequence[RunSpec], splits: Splits) -> dict[str, tuple[torch.nn
         stack = Stack(
             specs, lambda run: splits[run.repeat].inputs(run.recipe).training, splits.runtime
         )
-        for stack.epoch in range(stack.recipe.epochs):  # noqa: B020 (no curves are needed)
-            list(stack.train_epoch())
+        list(stack.train())
         for bundle, member, _ in stack.members():
             heads[run_id(bundle.specs[member])] = bundle.network.head.eval(), member
     return heads

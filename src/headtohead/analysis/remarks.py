@@ -74,7 +74,10 @@ def _of_test_set(evidence: Evidence, runs: Runs) -> Iterator[Caution]:
         tested = TestSet.of(alike)
         labels, units = tested.labels, tested.group_count or len(tested.labels)
         if units < FEWEST_GROUPS:
-            size = counted(units, "group" if tested.group_count else "example")
+            size = counted(
+                units,
+                "class" if alike[0].episodic else "group" if tested.group_count else "example",
+            )
             problem = (
                 f"The test set has only {size}; an interval needs {FEWEST_GROUPS} to be trusted."
             )
@@ -149,6 +152,8 @@ def _unit(norms: np.ndarray, eps: float) -> bool:
 
 
 def skipped_for_lack_of_input(evidence: Evidence, runs: Runs) -> list[str]:
+    if any(run.episodic for run in finished(runs)):
+        return ["Episodes have no one head or set of classes, so only their logits were analysed."]
     lacks: dict[str, Callable[[Run], bool]] = {
         "Feature norms and validity counts need features": lambda run: run.norms is None,
         "Embedding quality and neural collapse need features": lambda r: not r.features_digest,

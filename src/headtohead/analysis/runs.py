@@ -9,6 +9,7 @@ from headtohead.analysis import calibration, extras, geometry, norms, task
 from headtohead.analysis.answers import Answers
 from headtohead.analysis.detection import auroc
 from headtohead.analysis.embeddings import embedding_quality, sampling_note
+from headtohead.analysis.episodes import by_class, with_shots
 from headtohead.analysis.estimate import (
     UNDEFINED,
     Estimate,
@@ -46,6 +47,7 @@ class Run:
     extra_sizes: dict[str, int] = field(default_factory=dict)
     features_digest: str | None = None
     temperature_at_bound: bool = False
+    episodic: bool = False  # its labels are ways, which mean another class in each episode
     curves: Mapping[str, Sequence[float | None]] = field(default_factory=dict)
     cost: Mapping[str, float] = field(default_factory=dict)
 
@@ -82,7 +84,7 @@ class Measurer:
             run.estimates = on_logits([self.metric.name], raw, scaled)
         elif test.features is not None:
             run.estimates = retrieve(test.features, test.labels, arm.eps, DECIDING_PAIRS)
-        run.estimates = _located(in_groups(run.estimates, run.groups), run.repeat, run.fold)
+        run.estimates = self._of_test(in_groups(run.estimates, run.groups), run, test)
         return run
 
     def everything(self, arm: ArmRecord, record: SeedRecord) -> Run:
@@ -106,8 +108,16 @@ class Measurer:
         run.estimates = in_groups(run.estimates, run.groups) | quality
         known = extras.familiarity(raw, run.temperature, run.norms, top_cosine, arm.eps)
         self._extras(run, arm, record, known)
-        run.estimates = _located(run.estimates, run.repeat, run.fold)
+        run.estimates = self._of_test(run.estimates, run, test)
         return run
+
+    def _of_test(self, estimates: Estimates, run: Run, test: Outputs) -> Estimates:
+        if test.episodes is None:
+            return _located(estimates, run.repeat, run.fold)
+        folds = self.evidence.scope == "splits"
+        return _located(
+            {name: by_class(e, test, folds) for name, e in estimates.items()}, run.repeat
+        )
 
     def _start(self, record: SeedRecord) -> Run:
         run, test = Run(record.seed, record.repeat), record.test
@@ -121,6 +131,10 @@ class Measurer:
         run.labels, run.ids, run.groups = test.labels, test.ids, group_codes(test.groups)
         if self.evidence.scope == "splits":
             run.rows, run.fold_groups = test.rows, self._numbered(test.groups)
+            if test.classes is not None:  # no query comes twice, and its group is its class
+                run.rows = np.arange(len(test.labels)) + len(test.labels) * (record.repeat or 0)
+                run.fold_groups = test.classes[np.asarray(test.groups)]
+        run.episodic = test.episodes is not None
         if record.val is not None:
             run.counts["val"] = len(record.val.labels)
         for matrix in (test.features, record.weights):
@@ -254,6 +268,8 @@ class Measurer:
     ) -> None:
         for info in self.evidence.extras:
             outputs = record.extras.get(info.name)
+            if info.kind == "shots" and record.test:
+                outputs = with_shots(record.test, info.severity)
             if outputs is None or not len(outputs.labels):
                 continue
             run.extra_sizes[info.name] = len(outputs.labels)
@@ -267,6 +283,8 @@ class Measurer:
                 found = _located(found, run.repeat, _beside_unseen(run, outputs))
                 quality = self._quality(info.name, outputs, arm.eps, PAIRS)[0]
                 found |= _located(quality, run.repeat)
+            elif info.kind == "shots":
+                found = self._of_test(extras.shifted(outputs, run.temperature), run, outputs)
             elif info.kind == "episodes":
                 found = _located(extras.episodes(outputs, arm.eps), run.repeat)
             else:

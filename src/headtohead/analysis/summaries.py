@@ -95,8 +95,9 @@ def summarise(arm: ArmRecord, runs: Sequence[Run], names: Sequence[str], evidenc
     if alike := on_same_examples(runs):
         for name in set(DECIDING).intersection(names):
             summary.metrics[name].interval = _own_interval(alike, name)
-        summary.per_class = _per_class(alike, evidence)
-        summary.confused = _confused(alike, evidence.classes)
+        if not alike[0].episodic:
+            summary.per_class = _per_class(alike, evidence)
+            summary.confused = _confused(alike, evidence.classes)
         summary.reliability = _reliability(alike)
         summary.risk_coverage = _risk_coverage(alike)
         summary.norms = _norms(runs)
@@ -281,6 +282,8 @@ def disagreements(
     """The examples that only one of the two arms gets right."""
     pairs = [pair for pair in zip(runs, baseline, strict=False) if len(on_same_examples(pair)) == 2]
     if not pairs or len(on_same_examples([run for run, _ in pairs])) < len(pairs):
+        return None
+    if pairs[0][0].episodic:
         return None
     tested = TestSet.of([run for _, run in pairs])
     arm, base = ([right_answers(pair[side]) for pair in pairs] for side in (0, 1))

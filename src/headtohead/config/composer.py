@@ -21,7 +21,7 @@ from headtohead.config.requests import data_spec
 from headtohead.data.readers.sources import peek_kind
 from headtohead.errors import InputError, unknown
 
-_NEEDED_GROUPS = ("dataset", "encoder", "head", "scale", "loss", "optim", "arms")
+_NEEDED_GROUPS = ("dataset", "encoder", "head", "scale", "loss", "optim", "arms", "task")
 _EXTRAS = {"joblib": "joblib", "submitit": "slurm", "ray": "ray", "optuna": "optuna"}
 
 

@@ -25,7 +25,7 @@ _PATHS = re.compile(
     r"dataset\.(train|val|test|image_root|(shifted|unseen|episodes)\..+)"
 )
 _TEXT = re.compile(r"dataset\.(\w+_column|group_pattern|separator|decimal|encoding)")
-_NAMES = re.compile(r"dataset\.(feature_columns|ignore_columns|held_out)")
+_NAMES = re.compile(r"dataset\.(feature_columns|ignore_columns|held_out|val_classes|test_classes)")
 _QUOTED = re.compile(r"""(['"]).*\1""", re.DOTALL)
 _PARSER = OverridesParser.create()
 _POINTS = "The number of points in a sweep"
@@ -108,7 +108,7 @@ def _parsed(prefix: str, key: str, text: str) -> Override:
 
 
 def _in_grammar(key: str, value: str, sweeping: bool) -> str:
-    if key == "arms":
+    if key in ("arms", "probes"):
         names = [name.strip() for name in value.strip("[]").split(",") if name.strip()]
         return f"[{','.join(names)}]"
     already_quoted = bool(_QUOTED.fullmatch(value))

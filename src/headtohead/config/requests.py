@@ -1,15 +1,17 @@
 """A composed config, validated into the typed request that the rest of the code takes."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
+from headtohead.config.stages import probe_nodes, second_nodes
 from headtohead.errors import InputError, unknown
 from headtohead.spec.data import DataSpec
 from headtohead.spec.parse import parse
 from headtohead.spec.run import Recipe, Runtime
 from headtohead.spec.study import DEFAULTS, ArmSpec, Request, StudySpec
+from headtohead.spec.task import TaskSpec
 from headtohead.study.search import BUDGET, KEPT_BESIDE_TARGET, searched
 
 Values = Mapping[str, Any]
@@ -19,7 +21,8 @@ _STUDY = ["trials", "tuning", "seed", "metric", "tolerance", "baseline", "accept
 _REQUEST = ["repeats", "seeds", "dry_run", "figures"]
 _ADJUSTMENT = ["adjust", "adjust_range"]
 _ARM = [*_RECIPE, "search", *_ADJUSTMENT]
-_TOP = [*_ARM, *_RUNTIME, *_STUDY, *_REQUEST, "dataset", "data", "arms", "out"]
+_STAGES = ["probes", "second_epochs"]
+_TOP = [*_ARM, *_RUNTIME, *_STUDY, *_REQUEST, *_STAGES, "dataset", "data", "arms", "out"]
 _ONLY_COMPARED = {
     "arms",
     "trials",
@@ -28,6 +31,7 @@ _ONLY_COMPARED = {
     "seeds",
     "search",
     "baseline",
+    *_STAGES,
     *_ADJUSTMENT,
 }
 _GROUPS_WITHOUT_KEYS = ["experiment", "launcher"]
@@ -130,10 +134,54 @@ def _arms(values: Values, given: Collection[str]) -> list[ArmSpec]:
         for key in node:
             if key in BUDGET:
                 raise InputError(f"Arm {name} sets {key}, but all arms get one budget. Set {key}=.")
-            if key not in _ARM:
+            if key == "task":
+                raise InputError(
+                    f"Arm {name} sets task, but all arms answer one question. Set task=."
+                )
+            if key not in (*_ARM, "second"):
                 raise unknown("key", f"arms.{name}.{key}", (f"arms.{name}.{k}" for k in _ARM))
-        arms.append(_arm(name, values, node, given, tuned=True))
+        arms.append(_staged_arm(name, values, node, given))
+    probes = probe_nodes(values["probes"])
+    if probes and arms[0].recipe.encoder.fixed:
+        raise InputError("probes= needs an encoder that is trained. On fixed features, use arms=.")
+    for name, node in nodes.items():
+        if "second" not in node and "adjust" not in node:  # those share another arm's encoder
+            typed = [key.replace(f"arms.{name}.", "", 1) for key in given]
+            for probe, changes in probes.items():
+                arm = _staged_arm(f"{probe}_on_{name}", values, {**node, **changes}, typed)
+                arms.append(replace(arm, probe_of=name))
     return arms
+
+
+def _staged_arm(name: str, shared: Values, own: Values, given: Collection[str]) -> ArmSpec:
+    """Behind a trained encoder, episodes are a second stage too."""
+    own, merged = dict(own), _merged(_pick(shared, _ARM), own)
+    task, encoder = parse(TaskSpec, shared["task"], "task"), merged["encoder"]
+    fixed = (encoder.get("frozen") or encoder.get("kind") == "identity") and not encoder.get("dim")
+    if "second" not in own and (fixed or not task.few_shot):
+        arm = _arm(name, shared, own, given, tuned=True)
+        if arm.recipe.head.factors_only:
+            raise InputError(
+                "head.factors_only is for a second stage, as in arms=linear,linear_lws."
+            )
+        return arm
+    if task.kind != "classification" and fixed:
+        raise InputError(
+            f"Arm {name} has a second stage, which task={task.kind} has no use for here."
+        )
+    base, asked = second_nodes(merged, own.pop("second", {}), shared["second_epochs"])
+    prefix = f"arms.{name}.second."
+    second = _arm(
+        name, base, asked, [k.removeprefix(prefix) for k in given if k.startswith(prefix)], True
+    )
+    if task.few_shot and second.recipe.head.factors_only:
+        raise InputError(f"Arm {name} keeps the trained classes, and episodes have others.")
+    # The task, the imprinting and the adjustment belong to the stage that is tested.
+    plain = {"adjust": "none", "adjust_range": [], "head": {"start": "random"}}
+    if "_target_" in merged["head"]:
+        del plain["head"]
+    first = {**shared, "task": {"kind": "classification"} if task.few_shot else shared["task"]}
+    return replace(_arm(name, first, _merged(own, plain), given, tuned=True), second=second)
 
 
 def _arm(name: str, shared: Values, own: Values, given: Collection[str], tuned: bool) -> ArmSpec:

@@ -17,7 +17,7 @@ from headtohead.data.loader import Loader
 from headtohead.spec.preprocessing import Preprocessing
 from headtohead.spec.run import Recipe
 
-_STREAMS = ("encoder", "head", "order", "augment", "dropout")
+_STREAMS = ("encoder", "head", "order", "augment", "dropout", "classes")
 
 
 def stream(seed: int, purpose: str, epoch: int = 0) -> np.random.Generator:
@@ -76,10 +76,10 @@ def training_batches(
 class ResidentFeed:
     """Vectors, or uint8 images, that lie whole on the device."""
 
-    def __init__(self, inputs: np.ndarray, device: torch.device) -> None:
+    def __init__(self, inputs: np.ndarray | Tensor, device: torch.device) -> None:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-            self.inputs = torch.from_numpy(inputs).to(device)
+            self.inputs = torch.as_tensor(inputs).to(device)
 
     def epoch(self, epoch: Epoch) -> Iterator[Tensor]:
         for rows in torch.from_numpy(epoch.rows).to(self.inputs.device):

@@ -145,6 +145,9 @@ class Dataset:
     warnings: list[Caution] = field(default_factory=list)
     feature_names: tuple[str, ...] | None = None  # where each feature was a column of a table
     preparation: Preparation | None = None  # already applied to every set
+    # For episodes: all examples of the validation classes, and of the test classes. Their labels
+    # number all of the data's classes.
+    novel: tuple[Examples, ...] = ()
 
     @property
     def splits(self) -> tuple[Examples, Examples, Examples]:

@@ -8,12 +8,13 @@ import numpy as np
 
 from headtohead.data.classes import choose_classes, with_pattern_groups
 from headtohead.data.diagnostics import diagnose
+from headtohead.data.episodes import pooled_by_class, split_classes
 from headtohead.data.examples import Dataset, Examples, ExtraSet, InputKind
 from headtohead.data.extras import check_set_names, copies_in_training, corrupted_sets, read_extras
 from headtohead.data.fingerprints import fingerprint
 from headtohead.data.kinds import VECTORS, kind_of
 from headtohead.data.measurements import widened
-from headtohead.data.pool import SPLIT_TITLES, TEST, TRAIN, VAL, Pool, number_labels
+from headtohead.data.pool import SPLIT_TITLES, TEST, TRAIN, UNUSED, VAL, Pool, number_labels
 from headtohead.data.readers.sources import read_source
 from headtohead.data.splits import draw_splits
 from headtohead.errors import InputError
@@ -37,7 +38,7 @@ class UnsplitData:
 
     @property
     def has_test(self) -> bool:
-        return TEST in self.given
+        return TEST in self.given or bool(self.spec.test_classes)
 
     @property
     def suits_repeats(self) -> bool:
@@ -50,7 +51,31 @@ class UnsplitData:
 
     def split(self, repeat: int | None = None) -> Dataset:
         """Draw the splits that the source lacks: a repeat's, or those of a study without."""
+        if self.spec.split_classes:
+            return self._split_by_class(repeat)
         return self.split_as(*draw_splits(self.pool, self.given, self.classes, self.spec, repeat))
+
+    def _split_by_class(self, repeat: int | None) -> Dataset:
+        """The training classes as an ordinary data set, with the other classes beside it."""
+        splits, pool = split_classes(self.classes, self.spec, repeat), self.pool
+        names = [np.array(self.classes)[splits == split] for split in (TRAIN, VAL, TEST)]
+        given = np.where(np.isin(pool.labels, names[TRAIN]), self.given, UNUSED)
+        spec = replace(self.spec, split_classes=False, val_classes=(), test_classes=())
+        classes = tuple(names[TRAIN].tolist())
+        base = replace(self, spec=spec, classes=classes, given=given, extras=()).split(repeat)
+        novel = [
+            pool.examples(np.flatnonzero(np.isin(pool.labels, each)), self.classes)
+            for each in names[1:]
+        ]
+        if base.preparation:
+            novel = [self._prepared(each, base.preparation) for each in novel]
+        tuning = digest([base.tuning_fingerprint, fingerprint(novel[0])])
+        base.notes.append(
+            f"Those are the {len(classes):,} training classes. Episodes come from "
+            f"{len(names[VAL]):,} validation classes and {len(names[TEST]):,} test classes."
+        )
+        whole = digest([tuning, base.fingerprint, fingerprint(novel[1])])
+        return replace(base, novel=tuple(novel), tuning_fingerprint=tuning, fingerprint=whole)
 
     def split_as(self, splits: np.ndarray, notes: Sequence[str] = ()) -> Dataset:
         """The data set with each row of the pool in its split. `notes` say how they were drawn."""
@@ -110,9 +135,11 @@ def read_data(spec: DataSpec) -> UnsplitData:
     """Read and check the data and its extra test sets, and choose the classes."""
     pool = with_pattern_groups(read_source(spec), spec.group_pattern)
     _check_keys(spec, kind_of(pool.inputs))
+    if spec.split_classes:
+        pool, spec = pooled_by_class(pool, spec)
     given = np.full(len(pool), TRAIN, np.int8) if pool.splits is None else pool.splits.copy()
     classes, held_out = choose_classes(pool, given, spec)
-    extras = read_extras(spec, pool, classes, held_out)
+    extras = () if spec.split_classes else read_extras(spec, pool, classes, held_out)
     return UnsplitData(spec, pool, kind_of(pool.inputs), classes, given, extras)
 
 

@@ -17,14 +17,19 @@ def can_stack(recipe: Recipe) -> bool:
     return recipe.head.own is None and recipe.encoder.dense
 
 
-def stack(members: Sequence[Module]) -> Module:
+def stack(members: Sequence[Module], copies: int = 1) -> Module:
+    """With `copies`, all the members that many times over."""
     stacked = copy.deepcopy(members[0])
     for target, *sources in zip(stacked.modules(), *(m.modules() for m in members), strict=True):
         for name, _ in list(target.named_parameters(recurse=False)):
-            values = torch.stack([source.get_parameter(name).detach() for source in sources])
+            values = torch.stack(
+                [source.get_parameter(name).detach() for source in sources] * copies
+            )
             setattr(target, name, nn.Parameter(values))
         for name, _ in list(target.named_buffers(recurse=False)):
-            setattr(target, name, torch.stack([source.get_buffer(name) for source in sources]))
+            setattr(
+                target, name, torch.stack([source.get_buffer(name) for source in sources] * copies)
+            )
     return stacked
 
 

@@ -21,7 +21,10 @@ State = dict[str, Tensor]
 
 
 def trained_state(chosen: Chosen) -> State:
-    return safetensors.torch.load_file(chosen.arm.reader.folder.run(chosen.run).weights)
+    states = [
+        safetensors.torch.load_file(chosen.arm.reader.folder.run(r).weights) for r in chosen.runs
+    ]
+    return {key: t for key, t in states[0].items() if key.startswith("encoder.")} | states[-1]
 
 
 def assemble(chosen: Chosen) -> tuple[Card, State]:

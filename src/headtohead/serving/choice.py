@@ -1,6 +1,6 @@
 """Which run of a study to export."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from headtohead.analysis.records import SeedRecord
@@ -27,7 +27,17 @@ class Chosen:
 
     @property
     def record(self) -> RunRecord:
-        return self.arm.reader.record(self.run)
+        """For a second stage, joined with its parent's into that of one model."""
+        record, first = (self.arm.reader.record(run) for run in (self.run, self.runs[0]))
+        recipe = replace(record.spec.recipe, encoder=first.spec.recipe.encoder)
+        spec = replace(record.spec, recipe=recipe)
+        return replace(record, spec=spec, preprocessing=first.preprocessing)
+
+    @property
+    def runs(self) -> list[str]:
+        """The run that trained the encoder, then any second stage's."""
+        parent = self.arm.reader.record(self.run).spec.parent
+        return [parent.run, self.run] if parent else [self.run]
 
     @property
     def recipe(self) -> Recipe:
@@ -45,6 +55,10 @@ def choose_run(folder: StudyFolder, name: str | None) -> Chosen:
     It is of the first repeat, since scores on different validation splits do not compare.
     """
     arm, reason = _recommended(folder) if name is None else _named(folder, name)
+    if arm.reader.data.episode_classes:
+        raise InputError(
+            "A few-shot study fits a head in each episode, and has no one model to export."
+        )
     arm.reader.verify(arm.finals)
     scores = [arm.validation_score([run]) for run in arm.finals]
     best = best_first(scores, arm.metric)[0]

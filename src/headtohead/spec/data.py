@@ -60,6 +60,10 @@ class DataSpec:
     held_out: tuple[str, ...] = ()  # classes kept out of training, and tested as unseen
     held_out_count: int = 0  # or that many classes, drawn by `seed`
     corruptions: bool = False  # also test on corrupted copies of the test split
+    # Set by task=few_shot: whole classes validate and test. Those not named are drawn.
+    split_classes: bool = optional(False)
+    val_classes: tuple[str, ...] = optional(())
+    test_classes: tuple[str, ...] = optional(())
     # Set for a folder that version 0.1.0 made, so that its data keeps its fingerprint: whatever
     # that version could read is read as it was then.
     as_first_release: bool = optional(False)
@@ -87,6 +91,8 @@ class DataSpec:
             self.separator,
             "one character, or tab",
         )
+        if (self.val_classes or self.test_classes) and not self.split_classes:
+            raise InputError("dataset.val_classes and dataset.test_classes are for task=few_shot.")
         self._check_pattern()
         self._check_encoding()
         self._check_extra_names()

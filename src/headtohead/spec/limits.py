@@ -10,6 +10,7 @@ LIMITS = {
     "trials": 10_000,
     "seeds": 1_000,
     "repeats": 1_000,
+    "task.episodes": 100_000,
     "hydra.sweeper.n_trials": 10_000,
     "The number of steps in a run": 100_000_000,
     "The number of points in a sweep": 10_000,

@@ -115,6 +115,10 @@ class HeadSpec:
     bias: bool = setting(True, Part.DESCRIBED, lambda head: not head.own)
     eps: float = DEFAULT_EPS  # the least that a vector is divided by
     own: OwnCode | None = None
+    # How a new class's weights start, in a few-shot or incremental task. mean: imprinting.
+    start: Literal["random", "mean"] = optional("random")
+    # In a second stage: keep the trained weights, and learn one factor for each class (LWS).
+    factors_only: bool = optional(False)
 
     def __post_init__(self) -> None:
         check_eps("head.eps", self.eps)

@@ -9,6 +9,7 @@ from headtohead.spec.data import Augment
 from headtohead.spec.fields import Part, optional, setting
 from headtohead.spec.model import EncoderSpec, HeadSpec, LossSpec, OwnCode, ScaleSpec
 from headtohead.spec.parse import flatten, plain, require
+from headtohead.spec.task import TaskSpec
 
 Auto = Literal["auto"]
 
@@ -59,6 +60,7 @@ class Recipe:
     sampling: Literal["instance", "class_balanced"] = setting(part=Part.BATCHES | Part.TREATMENT)
     checkpoint: Literal["last", "best_accuracy", "best_balanced_accuracy", "best_nll"]
     precision: Literal["auto", "float32", "bfloat16", "float16"]
+    task: TaskSpec | None = setting(None, Part.OPTIONAL | Part.BATCHES)  # None: classification
 
     def __post_init__(self) -> None:
         require(self.epochs >= 1, "epochs", self.epochs, "at least 1")
@@ -72,6 +74,33 @@ class Recipe:
             raise InputError(f"loss={self.loss.kind} puts a margin on cosines. Use head=cosine.")
         if self.scale and self.scale.policy.startswith("adacos") and not self.head.angular:
             raise InputError("AdaCos sets the scale of cosines. Use head=cosine.")
+        if self.task and self.task.kind == "classification":
+            object.__setattr__(self, "task", None)
+        self._check_task()
+
+    def _check_task(self) -> None:
+        if not self.task:
+            if self.head.start == "mean":
+                raise InputError("head.start=mean is for task=few_shot and task=incremental.")
+            return
+        task = f"task={self.task.kind}"
+        if not self.encoder.fixed:
+            raise InputError(
+                f"{task} needs fixed features. Use encoder=identity for vectors, or a frozen "
+                "backbone such as encoder=timm, with no encoder.dim."
+            )
+        if self.head.own:
+            raise InputError(
+                f"{task} grows or stacks a head's weights, so it takes only our heads."
+            )
+        require(self.checkpoint == "last", "checkpoint", self.checkpoint, f"last for {task}")
+        smoothing = self.loss.label_smoothing
+        require(
+            not (smoothing and self.task.incremental),
+            "loss.label_smoothing",
+            smoothing,
+            f"0 for {task}",
+        )
 
     @cached_property
     def identity(self) -> dict[str, Any]:
@@ -93,12 +122,21 @@ class Recipe:
 
 
 @dataclass(frozen=True)
+class Parent:
+    """The final run whose frozen encoder a second stage trains on."""
+
+    run: str
+    width: int  # of its features
+
+
+@dataclass(frozen=True)
 class RunSpec:
     recipe: Recipe
     seed: int
     role: Literal["trial", "final"]  # a trial is never handed the test split
     data_fingerprint: str
     repeat: int | None = optional()  # draws the split; no part of the run's identity
+    parent: Parent | None = optional()
 
 
 @dataclass(frozen=True)

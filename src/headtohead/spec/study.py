@@ -9,6 +9,7 @@ from headtohead.spec.fields import optional
 from headtohead.spec.limits import LIMITS, check_limit
 from headtohead.spec.parse import flatten, plain, require
 from headtohead.spec.run import Auto, Recipe, Runtime
+from headtohead.spec.task import TaskSpec
 
 # Final seeds count up from `seed`, and must stay clear of the one that tuning uses.
 TUNING_SEED = 2**31 - 1
@@ -63,6 +64,9 @@ class ArmSpec:
     adjust_range: tuple[float, ...] = optional(())  # the ends of the adjustment's grid
     # The ranges that `auto` would have given, for the settings whose range the user gave.
     automatic: dict[str, Range] = optional({})
+    # A new head on the frozen features of this arm's final runs. Its results are the arm's.
+    second: "ArmSpec | None" = optional()
+    probe_of: str | None = optional()  # for a probe, the arm whose encoder it is fitted on
 
     def __post_init__(self) -> None:
         for name, span in self.search.items():
@@ -74,6 +78,11 @@ class ArmSpec:
         head = self.recipe.head
         if self.adjust == "tau_norm" and not head.plain_linear:
             raise InputError(f"Arm {self.name}: adjust=tau_norm needs a linear head.")
+        task = self.recipe.task
+        if task and task.few_shot and self.adjust not in ("none", "nearest_mean"):
+            raise InputError(
+                f"Arm {self.name}: episodes are balanced, so leave adjust={self.adjust} out."
+            )
         if ends := self.adjust_range:
             key = f"arms.{self.name}.adjust_range"
             require(self.adjust != "none", key, list(ends), "left out where nothing is adjusted")
@@ -84,7 +93,14 @@ class ArmSpec:
     @property
     def identity(self) -> dict[str, Any]:
         own = {k: v for k, v in plain(self).items() if k in ("search", "adjust", "adjust_range")}
+        if self.second:
+            own["second"] = self.second.identity
         return self.recipe.settings | flatten(own)
+
+    @property
+    def last(self) -> "ArmSpec":
+        """The stage that is tested."""
+        return self.second or self
 
     def key_of(self, name: str) -> str:
         """The dotted setting that the search dimension `name` varies."""
@@ -118,10 +134,17 @@ class StudySpec:
         names = [arm.name for arm in self.arms]
         if self.baseline not in (None, *names):
             raise unknown("baseline", self.baseline, names)
+        if self.task and self.task.few_shot:
+            rule = "accuracy or nll for task=few_shot, whose intervals were simulated for those"
+            require(self.metric in ("accuracy", "nll"), "metric", self.metric, rule)
         if self.baseline == names[0]:
             object.__setattr__(self, "baseline", None)
         tolerance = self.tolerance
         require(tolerance is None or tolerance >= 0, "tolerance", tolerance, "0 or more")
+
+    @property
+    def task(self) -> TaskSpec | None:
+        return self.arms[0].last.recipe.task
 
     @property
     def repeat_numbers(self) -> list[int | None]:

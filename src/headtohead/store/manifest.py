@@ -8,7 +8,7 @@ from headtohead.spec.fields import optional
 from headtohead.spec.parse import parse, plain
 from headtohead.spec.preparation import Preparation
 from headtohead.spec.run import RunSpec
-from headtohead.spec.study import StudySpec
+from headtohead.spec.study import ArmSpec, StudySpec
 from headtohead.store.files import digest
 from headtohead.store.results import Sizes
 
@@ -16,7 +16,7 @@ from headtohead.store.results import Sizes
 @dataclass(frozen=True)
 class ExtraInfo:
     name: str
-    kind: str  # shifted, corrupted, unseen or episodes
+    kind: str  # shifted, corrupted, unseen, episodes, or shots (with their number as `severity`)
     corruption: str | None = None
     severity: int | None = None
 
@@ -37,6 +37,8 @@ class DataSummary:
     notes: list[str]
     warnings: list[Caution]
     preparation: Preparation | None = optional()
+    episode_classes: tuple[str, ...] = optional(())  # those that few-shot episodes test
+    episode_examples: int = optional(0)  # of those classes
     fold: bool = optional(False)  # whether other repeats test other examples
 
 
@@ -86,6 +88,8 @@ class Repeat:
     finals: dict[str, tuple[str, ...]] = field(default_factory=dict)
     longer: dict[str, tuple[str, ...]] = optional({})  # the final runs again, with more epochs
     faults: list[Caution] = optional([])  # in the features that it trains and validates on
+    second: "Repeat | None" = optional()  # the second stage of the arms that have one
+    arms: dict[str, ArmSpec] = optional({})  # in a second stage, with ranges for these features
 
 
 @dataclass
@@ -106,8 +110,10 @@ class Round:
     def labels(self) -> dict[str, str]:
         """Each run's id, and what a person calls it."""
         labels: dict[str, str] = {}
-        for number, repeat in enumerate(self.repeats):
-            where = f", repeat {number + 1}" if self.study.repeats else ""
+        stages = [(at, repeat, "") for at, repeat in enumerate(self.repeats)]
+        stages += [(at, r.second, ", second stage") for at, r, _ in stages if r.second]
+        for number, repeat, stage in stages:
+            where = f", repeat {number + 1}{stage}" if self.study.repeats else stage
             for arm, candidates in repeat.trials.items():
                 for index, candidate in enumerate(candidates):
                     labels.setdefault(candidate.runs[0], f"{arm}{where}, trial {index + 1}")

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from headtohead.spec.fields import optional
 from headtohead.spec.parse import parse, plain
+from headtohead.spec.task import TaskSpec
 from headtohead.store.files import strict
 from headtohead.store.reports import FORMAT
 from headtohead.version import __version__
@@ -224,6 +225,25 @@ class Cost:
 
 
 @dataclass
+class Increment:
+    """After one step, on the classes that have arrived."""
+
+    classes: int
+    accuracy: Stat
+    old: Stat  # on the classes of earlier steps
+    new: Stat
+    weight_norm: Stat  # of this step's classes, in the last step's head
+
+
+@dataclass
+class SecondStage:
+    search: dict[str, SearchRange]  # in the first repeat
+    trials: int
+    epochs: int
+    probe_of: str | None  # for a probe, the arm whose encoder it was fitted on
+
+
+@dataclass
 class Arm:
     # How it was defined and tuned. An audit knows none of this.
     trials: int = 0
@@ -241,6 +261,8 @@ class Arm:
     validity_by_run: list[dict[str, dict[str, int]]] = optional([])
     skipped_steps: int | None = optional()
     repeats: list[ArmRepeat] = optional([])
+    second: SecondStage | None = optional()
+    increments: list[Increment] = optional([])
     steps: int | None = optional()  # in all its trials and final runs
     seconds: float | None = optional()  # likewise
     # What was measured.
@@ -355,6 +377,7 @@ class Results(Decision):
     extras: list[Extra]
     arms: dict[str, Arm]
     pairs: list[Comparison] = field(default_factory=list)  # every arm against every other
+    task: TaskSpec | None = optional()
     protocol: Protocol | None = optional()
     command: str | None = None  # an audit's; a study's is in its protocol
     exploratory: bool = False

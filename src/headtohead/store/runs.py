@@ -45,7 +45,8 @@ class RunRecord:
 
 
 def run_id(spec: RunSpec) -> str:
-    return files.digest([spec.recipe.identity, spec.seed, spec.role, spec.data_fingerprint])
+    identity = [spec.recipe.identity, spec.seed, spec.role, spec.data_fingerprint]
+    return files.digest([*identity, spec.parent.run] if spec.parent else identity)
 
 
 def extra_part(index: int) -> str:
@@ -179,7 +180,7 @@ class RunFolder:
     def discard(self) -> None:
         self.record_file.unlink(missing_ok=True)
         arrays = [*self.path.glob("*.npz")]
-        ours = [p for p in arrays if re.fullmatch(r"val|test|model|extra-\d+", p.stem)]
+        ours = [p for p in arrays if re.fullmatch(r"val|test|model|steps|extra-\d+", p.stem)]
         _clear(self.path, [*ours, self.weights, self.events, self.failure_file])
 
     def save_failure(self, error: str, traceback: str) -> None:

@@ -42,6 +42,8 @@ def _nearest_mean(model: SeedRecord, scale: float, counts: np.ndarray, eps: floa
         vectors = np.asarray(vectors, np.float64)
         return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), eps)
 
+    if model.class_means is None:  # each episode has its own
+        return None, None, lambda seen: scale * np.asarray(seen.mean_cosines)
     directions = unit(model.class_means)
     return model.class_means, None, lambda seen: scale * unit(seen.features) @ directions.T
 

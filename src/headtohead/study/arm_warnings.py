@@ -33,10 +33,12 @@ def confident_scale(classes: int) -> float:
 
 def arm_warnings(repeats: Sequence[TestedArm]) -> Iterator[Caution]:
     spec, classes = repeats[0].spec, len(repeats[0].reader.data.classes)
+    classes = (spec.recipe.task and spec.recipe.task.ways) or classes
     trained = [r for arm in repeats for r in arm.records if r.diverged_at is None]
     yield from _in_most([dict(_edges(arm)) for arm in repeats])
     if trained:
-        yield from still_improving(spec, trained)
+        if not spec.recipe.task:  # its many short fits leave no curves
+            yield from still_improving(spec, trained)
         yield from _skipped_steps(spec, trained)
         yield from _scale(spec, [record.scale for record in trained], classes)
     yield from _in_most([dict(enumerate(_instability(arm))) for arm in repeats])
@@ -53,7 +55,7 @@ def _in_most(by_repeat: Sequence[Mapping[Any, Caution]]) -> Iterator[Caution]:
 
 def _edges(arm: TestedArm) -> Iterator[tuple[tuple[str, str], Caution]]:
     """A winner in the outer tenth of its range, or beyond all other values tried."""
-    spec, found = arm.spec, []
+    spec, found, stage = arm.spec, [], "second stage's " if arm.before else ""
     for name, value in arm.tuned_settings.items():
         if isinstance(span := spec.search.get(name), Range):
             side = end_tried(value, [each.settings[name] for each in arm.candidates])
@@ -67,10 +69,10 @@ def _edges(arm: TestedArm) -> Iterator[tuple[tuple[str, str], Caution]]:
     for name, value, side, low, high in found:
         if side:
             problem = (
-                f"{spec.name}: the chosen {name}, {value:.3g}, is at the {side} edge of its search "
-                f"range ({low:.3g} to {high:.3g}). A better value may lie outside."
+                f"{spec.name}: the {stage}chosen {name}, {value:.3g}, is at the {side} edge of "
+                f"its search range ({low:.3g} to {high:.3g}). A better value may lie outside."
             )
-            yield (name, side), Caution("tuning", problem, widening(spec, name))
+            yield (name, side), Caution("tuning", problem, widening(arm, name))
 
 
 def unequal_ranges(arms: Sequence[ArmSpec]) -> Iterator[Caution]:
@@ -87,7 +89,7 @@ def unequal_ranges(arms: Sequence[ArmSpec]) -> Iterator[Caution]:
 
 
 def _instability(arm: TestedArm) -> Iterator[Caution]:
-    if arm.choice:
+    if arm.choice and not arm.spec.recipe.task:
         for trial in arm.kept_records(arm.candidates[arm.choice.winner].runs[:1]).values():
             yield from unstable_winner(
                 arm.spec.name, trial, arm.records, arm.reader.data.sizes.val or 1

@@ -34,19 +34,34 @@ _DENSE_RANGES = {
 _ORDINARY_ROWS = 0.98  # longer rows count as if they had this quantile's norm
 _SOUND_LENGTHS = (1e-15, 1e15)  # beyond them, squares leave float32
 _SCALES = Range(4.0, 64.0)
-_MARGINS = {"cosface": Range(0.0, 0.5, log=False), "arcface": Range(0.0, 0.7, log=False)}
+_MARGINS = {
+    "cosface": Range(0.0, 0.5, log=False),
+    "arcface": Range(0.0, 0.7, log=False),
+    "ldam": Range(0.0, 0.5, log=False),
+}
 _USUAL_SQUARED_NORM = 256.0
 # Behind a trained encoder the best rates are lower, and the highest only diverge.
 _TRAINED_ENCODER_RATE = 1 / 3
+_INCREMENTAL_LOWERING = 30
 _LARGE_IMAGE_SIDE = 96
 
 
 def resolve_auto(
     arm: ArmSpec, spec: DataSpec, sample: DeviceData, device: torch.device, defaults: int
 ) -> ArmSpec:
-    """`arm` with no `auto` left. `sample` holds training examples only."""
+    """`arm` with no `auto` left in its first stage. `sample` holds training examples only."""
     recipe = _for_inputs(arm.recipe, spec, sample, device)
+    second = arm.second
+    if second and second.recipe.head.own:
+        head = replace(second.recipe.head, own=with_source_hash(second.recipe.head.own))
+        second = replace(second, recipe=replace(second.recipe, head=head))
     length = _feature_length(recipe, sample, defaults)
+    return with_ranges(replace(arm, recipe=recipe, second=second), length, defaults)
+
+
+def with_ranges(arm: ArmSpec, length: float | None, defaults: int) -> ArmSpec:
+    """`arm` with its automatic ranges and rates, for features of that typical `length`."""
+    recipe = arm.recipe
     ranges, rate_factor = _ranges(recipe, length, defaults)
     search = {name: _range(name, span, ranges) for name, span in arm.search.items()}
     middles: dict[str, float] = {}
@@ -113,6 +128,10 @@ def _feature_length(recipe: Recipe, sample: DeviceData, defaults: int) -> float 
     squares = torch.cat(
         [flatten(data.standardise(b)).cpu().double().square().sum(1) for b in batches]
     )
+    return typical_length(squares, defaults)
+
+
+def typical_length(squares: torch.Tensor, defaults: int) -> float:
     if defaults > 1:
         squares = squares.clamp_max(squares.quantile(_ORDINARY_ROWS, interpolation="lower"))
     mean_square = squares.mean().item() or 1.0
@@ -132,8 +151,10 @@ def _ranges(recipe: Recipe, length: float | None, defaults: int) -> tuple[dict[s
     lowering = 1 if fixed else _TRAINED_ENCODER_RATE
     if defaults > 1 and recipe.encoder.dense:
         (rates, decays), lowering = _DENSE_RANGES[recipe.optim.name, fixed], 1
+    if recipe.task and recipe.task.incremental:  # a lower rate forgets less
+        rates = Range(rates.low / _INCREMENTAL_LOWERING, rates.high)
     factor = 1.0
-    if length is not None and not (fixed and (head.scaled or head.own)):
+    if length is not None and not (fixed and (head.scaled or head.own or head.factors_only)):
         factor = _USUAL_SQUARED_NORM / length**2
         factor = math.sqrt(factor) if recipe.optim.name == "adamw" else factor
     scales = _SCALES

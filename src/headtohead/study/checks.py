@@ -31,8 +31,9 @@ def _objections(tested: Tested, entry: Comparison) -> Iterator[Caution]:
             remedy = f"{fault.remedy} To accept the data as it is, set accept_data=true."
             yield Caution("data", f"the data may have caused it. {fault.problem}", remedy)
     for name, margin in _margins(entry, tested.tolerance or 0.0).items():
-        yield from _narrow_ranges(tested.of(name)[0])
-        yield from _rising(tested.of(name), margin)
+        for repeats in zip(*(arm.stages for arm in tested.of(name)), strict=True):
+            yield from _narrow_ranges(repeats[0])
+            yield from _rising(repeats, margin)
     if won:
         yield from _budget(*(tested.of(name) for name in _winner_and_loser(entry)))
 
@@ -80,7 +81,7 @@ def _rising(repeats: Sequence[TestedArm], margin: float) -> Iterator[Caution]:
                 "edge",
                 f"{arm.spec.name} was still improving at the {side}est {setting} tried, and might "
                 f"gain {_rounded(median(found), arm.metric)} beyond it.",
-                widening(arm.spec, setting),
+                widening(arm, setting),
             )
 
 
@@ -118,7 +119,7 @@ def _rounded(value: float, metric: str) -> str:
 def unchecked_budget(tested: Tested, entries: Sequence[Comparison]) -> Iterator[Caution]:
     won = {name for e in entries if e.verdict in WINS for name in (e.arm, e.baseline)}
     if not all(arm.longer for name in won for arm in tested.of(name)):
-        epochs = LONGER * tested.arms[0].spec.recipe.epochs
+        epochs = LONGER * tested.arms[0].first.spec.recipe.epochs
         yield Caution(
             "training",
             "The budget was not checked, so the loser may only be slower to learn.",

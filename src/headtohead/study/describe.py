@@ -18,6 +18,12 @@ _HEADS = {
     (True, True, False): ("cosine", "cosine head"),
     (True, True, True): ("cosine_bias", "cosine head with a bias"),
 }
+HEAD_SWITCHES = {name: switches for switches, (name, _) in _HEADS.items()}
+_LOSSES = {
+    "ldam": "LDAM margins",
+    "balanced_softmax": "balanced softmax",
+    "masked": "absent classes masked",
+}
 _POLICIES = {"adacos_fixed": "AdaCos's fixed", "adacos_dynamic": "AdaCos's dynamic"}
 _MARGINS = {"cosface": "CosFace", "arcface": "ArcFace"}
 
@@ -31,6 +37,7 @@ def _head(recipe: Recipe) -> tuple[str, str]:
 
 def short_name(recipe: Recipe) -> str:
     name = recipe.loss.kind if recipe.loss.kind in _MARGINS else _head(recipe)[0]
+    name += f"_{recipe.loss.kind}" if recipe.loss.kind in _LOSSES else ""
     return f"{name}_{recipe.scale.policy}" if recipe.scale else name
 
 
@@ -41,6 +48,18 @@ def describe_arm(arm: ArmSpec) -> str:
         parts.append(f"{_POLICIES.get(recipe.scale.policy, recipe.scale.policy)} scale")
     if recipe.loss.kind in _MARGINS:
         parts.append(f"{_MARGINS[recipe.loss.kind]} margin")
+    if recipe.loss.kind in _LOSSES:
+        parts.append(_LOSSES[recipe.loss.kind])
+    if recipe.head.start == "mean":
+        parts.append("imprinted")
+    if second := arm.second:
+        balanced = " with class-balanced sampling" if second.recipe.sampling != "instance" else ""
+        new = (
+            "one factor a class"
+            if second.recipe.head.factors_only
+            else f"a new {describe_arm(second)}"
+        )
+        parts.append(f"then on its frozen features {new}{balanced}")
     if arm.adjust in METHODS:
         parts.append(f"then {METHODS[arm.adjust].description}")
     return ", ".join(parts)

@@ -113,9 +113,10 @@ def _edge(
     yield Edge(name, side, rise)
 
 
-def widening(arm: ArmSpec, setting: str) -> str:
+def widening(arm: TestedArm, setting: str) -> str:
     """The remedy, with the key that widens the setting's range."""
-    if setting in arm.search:
-        return f"Widen search.{setting}."
-    grid = strengths(arm)
-    return f"Widen it: arms.{arm.name}.adjust_range=[{grid[0] / 4:g},{2 * grid[-1]:g}]."
+    own = f"arms.{arm.spec.name}."
+    if setting in arm.spec.search:
+        return f"Widen {own + 'second.' if arm.before else ''}search.{setting}."
+    grid = strengths(arm.spec)
+    return f"Widen it: {own}adjust_range=[{grid[0] / 4:g},{2 * grid[-1]:g}]."

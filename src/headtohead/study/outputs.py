@@ -62,8 +62,11 @@ def _outputs(arm: TestedArm, run: str, repeat: int) -> RunOutputs | None:
     test, val = model.test, model.val
     if test is None or val is None:
         return None
+    classes = arm.reader.data.classes
+    if test.episodes is not None:
+        classes = tuple(f"way {number + 1}" for number in range(test.logits.shape[1]))
     columns = (test.logits, test.labels, test.ids, test.groups, test.features)
-    return RunOutputs(model.seed, arm.reader.data.classes, *columns, val.logits, val.labels, repeat)
+    return RunOutputs(model.seed, classes, *columns, val.logits, val.labels, repeat)
 
 
 def arms_that_adjust(file: Path) -> list[str]:

@@ -8,7 +8,7 @@ import torch
 from torch.quasirandom import SobolEngine
 
 from headtohead.spec.parse import updated
-from headtohead.spec.run import Recipe, RunSpec
+from headtohead.spec.run import Parent, Recipe, RunSpec
 from headtohead.spec.study import LONGER, SEARCH_KEYS, TUNING_SEED, ArmSpec, Range, StudySpec
 from headtohead.store.manifest import Score
 from headtohead.study.tuning import STRATEGIES, Evaluate, Proposal, Settings, Slot
@@ -33,15 +33,16 @@ class Plan:
 
     @property
     def checks_budget(self) -> bool:
-        return self.study.defaults > 1 and all(arm.recipe.encoder.dense for arm in self.study.arms)
+        cheap = all(arm.recipe.encoder.dense and not arm.second for arm in self.study.arms)
+        return self.study.defaults > 1 and cheap
 
-    def arm(self, name: str) -> ArmSpec:
+    def arm(self, name: str, repeat: int = 0) -> ArmSpec:
         return next(arm for arm in self.study.arms if arm.name == name)
 
     def tune(self, evaluate: Evaluate) -> None:
         if self.study.trials:
             points = {slot: self.search_points(slot) for slot in self.slots}
-            epochs = self.study.arms[0].recipe.epochs
+            epochs = self.arm(self.slots[0][1], self.slots[0][0]).recipe.epochs
             STRATEGIES[self.study.tuning](points, evaluate, epochs, self.study.metric)
 
     def tuning_runs(self) -> list[RunSpec]:
@@ -57,7 +58,7 @@ class Plan:
 
     def trial(self, slot: Slot, proposal: Proposal) -> RunSpec:
         repeat, arm = slot
-        recipe = _with(self.arm(arm), proposal.settings)
+        recipe = _with(self.arm(arm, repeat), proposal.settings)
         recipe = replace(recipe, epochs=proposal.epochs or recipe.epochs)
         data, number = self.splits[repeat].tuning, self.study.repeat_numbers[repeat]
         return RunSpec(recipe, TUNING_SEED - repeat, "trial", data, number)
@@ -80,7 +81,7 @@ class Plan:
         dimensions that they share. Each repeat scrambles its own sequence. Without repeats it is
         not scrambled, and its corner is skipped: it starts in the middle.
         """
-        search = self.arm(slot[1]).search
+        search = self.arm(slot[1], slot[0]).search
         count = self.study.trials if search else min(self.study.trials, 1)  # nothing to vary
         names = [*SEARCH_KEYS, *sorted(set(search) - set(SEARCH_KEYS))]
         if self.study.repeats is None:
@@ -91,6 +92,30 @@ class Plan:
         return [
             {name: span.at(p[names.index(name)]) for name, span in spans.items()} for p in points
         ]
+
+
+@dataclass(frozen=True)
+class SecondPlan(Plan):
+    """The second stage. Trials use the encoder of the first seed, and final runs their own."""
+
+    arms: Mapping[Slot, ArmSpec]
+    parents: Mapping[Slot, Sequence[Parent]]
+
+    @property
+    def slots(self) -> list[Slot]:
+        return list(self.arms)
+
+    def arm(self, name: str, repeat: int = 0) -> ArmSpec:
+        return self.arms[repeat, name]
+
+    def trial(self, slot: Slot, proposal: Proposal) -> RunSpec:
+        return replace(super().trial(slot, proposal), parent=self.parents[slot][0])
+
+    def final_runs(self, arm: ArmSpec, settings: Settings, repeat: int = 0) -> list[RunSpec]:
+        runs = zip(
+            super().final_runs(arm, settings, repeat), self.parents[repeat, arm.name], strict=True
+        )
+        return [replace(run, parent=parent) for run, parent in runs]
 
 
 def _scrambled(dimensions: int, count: int, seed: list[int]) -> np.ndarray:

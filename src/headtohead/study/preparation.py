@@ -9,6 +9,7 @@ import torch
 from headtohead.analysis.metrics import deciding_metric
 from headtohead.analysis.verdict import tolerance_of
 from headtohead.cautions import Caution
+from headtohead.data.episodes import check_episodes
 from headtohead.data.faults import find_faults
 from headtohead.data.kinds import VECTORS
 from headtohead.data.load import read_data
@@ -16,7 +17,7 @@ from headtohead.errors import InputError
 from headtohead.models.own import add_import_paths
 from headtohead.report.style import check_style
 from headtohead.spec.limits import check_limit
-from headtohead.spec.parse import plain
+from headtohead.spec.parse import plain, require
 from headtohead.spec.study import FOLDS, SEEDS_ON_ONE_SPLIT, Range, Request, StudySpec
 from headtohead.store.files import digest
 from headtohead.store.manifest import DataSummary, ExtraInfo
@@ -62,6 +63,7 @@ class Prepared:
             dataset.fingerprint, {name: part.ids.tolist() for name, part in parts.items()}
         )
         fold = repeat is not None and not self.splits.source.has_test
+        every, tested = self.splits.source.classes, dataset.novel[1:]
         standardised = dataset.preparation and dataset.preparation.standardises
         return DataSummary(
             name=dataset.name,
@@ -79,6 +81,8 @@ class Prepared:
             # What one fold lacks, the others have.
             warnings=[w for w in dataset.warnings if not (fold and w.kind == "untested_classes")],
             preparation=dataset.preparation,
+            episode_classes=tuple(every[c] for each in tested for c in np.unique(each.labels)),
+            episode_examples=sum(map(len, tested)),
             fold=fold,
         )
 
@@ -90,8 +94,7 @@ class Prepared:
         if len(inputs.shape) > 1 or (recipe.encoder.frozen and self.splits.trains_elsewhere):
             return []
         seen = inputs.training
-        batches = (b for part in (seen.train, seen.val) for b in part.feed.in_order(4096))
-        vectors = np.concatenate([seen.standardise(batch).cpu().numpy() for batch in batches])
+        vectors = np.concatenate([inputs.vectors(p).cpu().numpy() for p in (seen.train, seen.val)])
         labels = np.concatenate([dataset.train.labels, dataset.val.labels])
         ids = np.concatenate([dataset.train.ids, dataset.val.ids])
         eps = max(arm.recipe.head.eps for arm in self.plan.study.arms)
@@ -116,6 +119,7 @@ def prepare(request: Request, remote: bool, cache: Loaded | None = None) -> Prep
     study = _with_counts(request, splits)
     datasets = (splits[repeat].dataset for repeat in study.repeat_numbers)
     fingerprints = [Fingerprints(each.tuning_fingerprint, each.fingerprint) for each in datasets]
+    _check_task(study, splits)
     recipe, first = study.arms[0].recipe, study.repeat_numbers[0]
     if first not in samples:
         vectors = splits.source.kind == VECTORS
@@ -146,6 +150,20 @@ def _with_counts(request: Request, splits: Splits) -> StudySpec:
             if max(map(splits.training_size, range(FOLDS))) <= _MOST_TO_REPEAT:
                 return replace(study, repeats=FOLDS, seeds=1)
     return replace(study, seeds=SEEDS_ON_ONE_SPLIT if seeds == "auto" else seeds)
+
+
+def _check_task(study: StudySpec, splits: Splits) -> None:
+    task, classes = study.task, splits.source.classes
+    if bool(task and task.few_shot) != splits.source.spec.split_classes:
+        raise InputError(
+            "dataset.split_classes goes with task=few_shot, which sets it. Leave it out."
+        )
+    if task and task.few_shot:
+        for repeat in study.repeat_numbers:
+            check_episodes(task, splits[repeat].dataset.novel, classes)
+    elif task:
+        rule = f"at most half of the {len(classes):,} classes, so that a step brings two"
+        require(2 * task.steps <= len(classes), "task.steps", task.steps, rule)
 
 
 def _devices(name: str, remote: bool) -> tuple[torch.device, torch.device]:

@@ -1,24 +1,25 @@
-"""The protocol of `compare`: tune every arm on validation, then test each winner on fresh seeds."""
+"""The protocol of `compare`: its stages, the check of the budget, and the results."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+
+import torch
 
 from headtohead.analysis.results import judge
-from headtohead.spec.run import RunSpec
-from headtohead.store.manifest import Candidate, Choice, Repeat, Round, Score, StudyManifest
+from headtohead.spec.run import Parent, RunSpec
+from headtohead.store.manifest import Repeat, Round, StudyManifest
 from headtohead.store.results import Results
 from headtohead.store.runs import run_id
 from headtohead.store.studies import StudyFolder
+from headtohead.study.automatic import typical_length, with_ranges
 from headtohead.study.checks import WINS
-from headtohead.study.edges import rising_edges
 from headtohead.study.folders import refuse_conflict
+from headtohead.study.plan import SecondPlan
 from headtohead.study.preparation import Prepared
 from headtohead.study.reader import RunReader
 from headtohead.study.results import evidence_of, results_of
 from headtohead.study.saved_study import saved_study
-from headtohead.study.select import best_first, score
-from headtohead.study.tuning import Proposal, Slot
+from headtohead.study.stage import Stage
+from headtohead.study.tuning import Slot
 from headtohead.training.jobs import Launcher
 
 
@@ -31,14 +32,66 @@ class Comparison:
         self.round = self._saved_or_new(folder.open(StudyManifest))
 
     def run(self) -> Results:
-        self.tune()
-        finals = {slot: runs for slot in self.plan.slots if (runs := self._final_runs(slot))}
-        for (repeat, arm), runs in finals.items():
-            self.round.repeats[repeat].finals[arm] = tuple(map(run_id, runs))
-        self._save()
-        self.runner.finish("Final seeds", [run for runs in finals.values() for run in runs])
+        stage = self.tune()
+        finals = stage.train_winners()
+        if (second := self._second_stage(stage)).plan.slots:
+            second.tune()
+            second.train_winners()
         self._check_budget(finals)
         return results_of(saved_study(self.folder, self.round))
+
+    def tune(self) -> Stage:
+        """Save the plan, and choose the first stage's settings."""
+        with self.folder.editing(StudyManifest) as manifest:
+            refuse_conflict(self.folder, manifest, self.plan)
+            self.round = self._saved_or_new(manifest)
+            splits = self.prepared.save_data(self.folder)
+            manifest.splits[: len(splits)] = splits
+            manifest.rounds[self.round.key], manifest.current = self.round, self.round.key
+        readers = [RunReader(self.folder, data) for data in splits]
+        stage = Stage(self.plan, self.round.repeats, readers, self._finish)
+        stage.tune()
+        for number, repeat in enumerate(self.round.repeats):
+            repeat.faults = self.prepared.faults(number)
+        return stage
+
+    def all_runs(self) -> list[RunSpec]:
+        """Of the first stage. Untuned runs stand in for final ones that are still to be chosen."""
+        runs, stage = (
+            self.plan.tuning_runs(),
+            Stage(self.plan, self.round.repeats, (), self._finish),
+        )
+        for repeat, arm in self.plan.slots:
+            untuned = self.plan.final_runs(self.plan.arm(arm), {}, repeat)
+            runs += stage.final_runs((repeat, arm)) or untuned
+        return runs
+
+    def _second_stage(self, first: Stage) -> Stage:
+        arms, parents, study = {}, {}, self.plan.study
+        for number, name in self.plan.slots:
+            repeat, reader, asked = (
+                first.repeats[number],
+                first.readers[number],
+                self.plan.arm(name).second,
+            )
+            runs = repeat.finals.get(name, ())
+            if asked and runs and all(self.folder.run(run).finished() for run in runs):
+                repeat.second = repeat.second or Repeat()
+                if name not in repeat.second.arms:
+                    length = _feature_length(reader, runs[0], study.defaults)
+                    repeat.second.arms[name] = with_ranges(asked, length, study.defaults)
+                arms[number, name] = repeat.second.arms[name]
+                parents[number, name] = [
+                    Parent(r, reader.record(r).contract.dimension) for r in runs
+                ]
+
+        def finish(label: str, runs: Sequence[RunSpec]) -> None:
+            self._finish(f"Second stage: {label.lower()}", runs)
+
+        repeats = [repeat.second or Repeat() for repeat in first.repeats]
+        return Stage(
+            SecondPlan(study, self.plan.splits, arms, parents), repeats, first.readers, finish
+        )
 
     def _check_budget(self, finals: Mapping[Slot, Sequence[RunSpec]]) -> None:
         """Train both sides of each win for longer. `checks` reads the outcome."""
@@ -57,83 +110,7 @@ class Comparison:
         for (repeat, arm), runs in longer.items():
             self.round.repeats[repeat].longer[arm] = tuple(map(run_id, runs))
         if longer:
-            self._save()
-            self.runner.finish("Checking the budget", [r for runs in longer.values() for r in runs])
-
-    def all_runs(self) -> list[RunSpec]:
-        """Untuned runs stand in for the final ones whose settings are still to be chosen."""
-        runs = self.plan.tuning_runs()
-        for repeat, arm in self.plan.slots:
-            untuned = self.plan.final_runs(self.plan.arm(arm), {}, repeat)
-            runs += self._final_runs((repeat, arm)) or untuned
-        return runs
-
-    def tune(self) -> None:
-        """Choose each arm's settings. An arm with a failed trial has to wait."""
-        with self.folder.editing(StudyManifest) as manifest:
-            refuse_conflict(self.folder, manifest, self.plan)
-            self.round = self._saved_or_new(manifest)
-            splits = self.prepared.save_data(self.folder)
-            manifest.splits[: len(splits)] = splits
-            manifest.rounds[self.round.key], manifest.current = self.round, self.round.key
-        readers = [RunReader(self.folder, data) for data in manifest.splits]
-        scores: dict[Slot, list[Score]] = defaultdict(list)
-
-        def evaluate(asked: Mapping[Slot, Sequence[Proposal]]) -> dict[Slot, list[Score]]:
-            runs = {slot: [self.plan.trial(slot, p) for p in each] for slot, each in asked.items()}
-            for slot, proposals in asked.items():
-                new = zip(proposals, map(run_id, runs[slot]), strict=True)
-                start, saved = len(scores[slot]), self._candidates(slot)
-                saved[start : start + len(proposals)] = [
-                    Candidate(dict(p.settings), (r,), p.epochs) for p, r in new
-                ]
-            self._save()
-            self.runner.finish("Tuning", [run for each in runs.values() for run in each])
-            found = {
-                s: self._scores(s, len(scores[s]), len(asked[s]), readers[s[0]]) for s in asked
-            }
-            for slot, new_scores in found.items():
-                scores[slot] += new_scores
-            return {slot: each for slot, each in found.items() if each}
-
-        self.plan.tune(evaluate)
-        for slot, found in scores.items():
-            choices = self.round.repeats[slot[0]].choices
-            if len(found) == len(self._candidates(slot)) and slot[1] not in choices:
-                choices[slot[1]] = self._choice(slot, found, readers[slot[0]])
-        for number, repeat in enumerate(self.round.repeats):
-            repeat.faults = self.prepared.faults(number)
-
-    def _choice(self, slot: Slot, scores: Sequence[Score], reader: RunReader) -> Choice:
-        candidates, metric = self._candidates(slot), self.plan.study.metric
-        winner = next(at for at in best_first(scores, metric) if not candidates[at].epochs)
-        choice, arm = Choice(winner, tuple(scores)), self.plan.arm(slot[1])
-        edges = rising_edges(arm, candidates, choice, reader, metric, len(self.plan.splits))
-        return replace(choice, edges=tuple(edges))
-
-    def _candidates(self, slot: Slot) -> list[Candidate]:
-        return self.round.repeats[slot[0]].trials.setdefault(slot[1], [])
-
-    def _scores(self, slot: Slot, start: int, count: int, reader: RunReader) -> list[Score]:
-        """Of `count` candidates from `start`; none if any of them failed."""
-        # A choice stands once made: a damaged trial, trained again, must not move the winner.
-        if choice := self.round.repeats[slot[0]].choices.get(slot[1]):
-            return list(choice.scores[start : start + count])
-        runs = [candidate.runs for candidate in self._candidates(slot)[start : start + count]]
-        if not all(self.folder.run(run).finished() for (run,) in runs):
-            return []
-        return [
-            score(self.plan.arm(slot[1]), each, reader, self.plan.study.metric) for each in runs
-        ]
-
-    def _final_runs(self, slot: Slot) -> list[RunSpec]:
-        """None while the slot's settings are still to be chosen."""
-        repeat, arm = slot
-        choice = self.round.repeats[repeat].choices.get(arm)
-        if self.plan.study.trials and not choice:
-            return []
-        settings = self._candidates(slot)[choice.winner].settings if choice else {}
-        return self.plan.final_runs(self.plan.arm(arm), settings, repeat)
+            self._finish("Checking the budget", [run for runs in longer.values() for run in runs])
 
     def _saved_or_new(self, manifest: StudyManifest) -> Round:
         new = Round(
@@ -142,6 +119,13 @@ class Comparison:
         new.repeats = manifest.rounds.get(new.key, new).repeats
         return new
 
-    def _save(self) -> None:
+    def _finish(self, label: str, runs: Sequence[RunSpec]) -> None:
         with self.folder.editing(StudyManifest) as manifest:
             manifest.rounds[self.round.key] = self.round
+        self.runner.finish(label, runs)
+
+
+def _feature_length(reader: RunReader, run: str, defaults: int) -> float | None:
+    """Typical of the run's validation features. None where it diverged."""
+    val = reader.validation(run).val
+    return typical_length(torch.tensor(val.norms).double().square(), defaults) if val else None

@@ -1,6 +1,6 @@
 """Saved runs, read back as the records that the analysis takes."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 from headtohead.analysis.records import Outputs, SeedRecord
 from headtohead.analysis.vectors import norms_of
 from headtohead.errors import InputError
+from headtohead.spec.model import HeadSpec
 from headtohead.store import files
 from headtohead.store.manifest import DataSummary
 from headtohead.store.runs import RunRecord, extra_part, shared_file
@@ -54,7 +55,8 @@ class RunReader:
         def outputs(part: str) -> Outputs:
             arrays = self._arrays(run_id, part)
             if "logits" not in arrays:
-                arrays["logits"] = _logits(record, arrays["features"], model)
+                head = record.spec.recipe.head
+                arrays["logits"] = head_logits(head, arrays["features"], model, record.scale)
             return Outputs(**arrays)
 
         extras = enumerate(self.data.extras if with_test else ())
@@ -75,15 +77,16 @@ class RunReader:
         return self._shared.get(name, {}) | self.folder.run(run_id).arrays(part)
 
 
-def _logits(record: RunRecord, features: np.ndarray, model: dict[str, np.ndarray]) -> np.ndarray:
-    """What a trial's head gives, since a trial does not keep its logits."""
-    head = record.spec.recipe.head
+def head_logits(
+    head: HeadSpec, features: np.ndarray, model: Mapping[str, np.ndarray], scale: float | None
+) -> np.ndarray:
+    """What a saved head gives, where its logits were not kept."""
 
     def operand(vectors: np.ndarray, normalise: bool) -> np.ndarray:
         if not normalise:
             return vectors
         return (vectors / np.maximum(norms_of(vectors), head.eps)[:, None]).astype(np.float32)
 
-    weights = operand(model["weights"], head.normalise_weights) * np.float32(record.scale or 1)
+    weights = operand(model["weights"], head.normalise_weights) * np.float32(scale or 1)
     with np.errstate(over="ignore", invalid="ignore"):  # what is not finite gets no score
         return operand(features, head.normalise_features) @ weights.T + model.get("bias", 0)

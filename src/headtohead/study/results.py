@@ -5,12 +5,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from statistics import fmean
+from typing import Any
 
 from headtohead.analysis.records import ArmRecord, Evidence, LazyRecords, SeedRecord
 from headtohead.analysis.results import analyse, judge
 from headtohead.cautions import Caution
 from headtohead.spec.parse import flatten
 from headtohead.spec.study import FOLDS, SEARCH_KEYS, ArmSpec, Range
+from headtohead.store.manifest import ExtraInfo
 from headtohead.store.results import (
     Arm,
     ArmRepeat,
@@ -19,6 +21,7 @@ from headtohead.store.results import (
     Protocol,
     Results,
     SearchRange,
+    SecondStage,
     Trial,
 )
 from headtohead.store.runs import RunRecord
@@ -31,6 +34,7 @@ from headtohead.study.arm_warnings import (
 )
 from headtohead.study.checks import objection, unchecked_budget
 from headtohead.study.describe import caveat, describe_arm, differences, settings_of
+from headtohead.study.increments import increments
 from headtohead.study.tested import Saved, Tested, TestedArm
 
 _EXPLORATORY = Caution(
@@ -43,10 +47,10 @@ _PATHS = ("dataset.path", "dataset.shifted.", "dataset.unseen.", "dataset.episod
 
 def results_of(saved: Saved) -> Results:
     tested, baseline = saved.current, saved.current.arms[0]
-    data, encoder = baseline.reader.data, baseline.spec.recipe.encoder
+    data, encoder = baseline.reader.data, baseline.first.spec.recipe.encoder
 
     def given_verdicts(decision: Decision) -> list[Caution]:
-        trials = baseline.trials if saved.kind == "study" else 0
+        trials = baseline.first.trials if saved.kind == "study" else 0
         found = list(few_trials(trials, [each.verdict for each in decision.comparisons]))
         found += unchecked_budget(tested, decision.comparisons)
         return [_EXPLORATORY, *found] if saved.exploratory else found
@@ -56,9 +60,14 @@ def results_of(saved: Saved) -> Results:
     results = analyse(evidence, saved.kind, title, given_verdicts)
     sizes = replace(data.sizes, test=results.data.sizes.test or data.sizes.test)
     about = {"name": data.name, "fingerprint": data.fingerprint, "notes": data.notes}
+    if data.episode_classes:  # the analysis saw only each episode's ways
+        splits = [arms[0].reader.data for arms in tested.repeats]
+        about["classes"] = list(dict.fromkeys(c for each in splits for c in each.episode_classes))
+        sizes.test = sum(each.episode_examples for each in splits[: FOLDS if data.fold else 1])
     return replace(
         results,
         data=replace(results.data, sizes=sizes, **about),  # type: ignore[arg-type]
+        task=baseline.spec.recipe.task,
         protocol=_protocol(saved),
         exploratory=saved.exploratory,
         planned=_planned(saved.planned) if saved.planned else None,
@@ -73,7 +82,7 @@ def evidence_of(tested: Tested) -> Evidence:
         run for arms in tested.repeats for arm in arms for run in (*arm.finals, *arm.longer)
     )
     evidence = Evidence(
-        arms=[_arm_record(tested.of(arm.spec.name), baseline.spec) for arm in tested.arms],
+        arms=[_arm_record(tested.of(arm.spec.name), baseline.first.spec) for arm in tested.arms],
         classes=reader.data.classes,
         metric=baseline.metric,
         tolerance=tested.tolerance,
@@ -83,6 +92,10 @@ def evidence_of(tested: Tested) -> Evidence:
         warnings=[*tested.faults, *_data_warnings(tested), *tested.warnings, *_warnings(tested)],
         scope=tested.scope,
     )
+    if (task := baseline.spec.recipe.task) and task.few_shot:
+        ways = [f"way {number + 1}" for number in range(task.ways)]
+        shots = [ExtraInfo(f"{count}-shot", "shots", severity=count) for count in task.shots]
+        evidence = replace(evidence, classes=ways, train_counts=None, extras=shots)
     if tested.defaults == 1:  # a saved study keeps its verdicts and its recommendation
         return replace(evidence, ranks_by_validation=True)
     return replace(evidence, objection=partial(objection, tested))
@@ -104,7 +117,7 @@ def _planned(tested: Tested) -> Planned:
         **vars(judge(evidence_of(tested))),
         arms=[arm.spec.name for arm in tested.arms],
         seeds=len(tested.arms[0].finals) * len(tested.repeats),
-        trials=tested.arms[0].trials,
+        trials=tested.arms[0].first.trials,
         repeats=len(tested.repeats),
     )
 
@@ -121,22 +134,24 @@ def _data_warnings(tested: Tested) -> Iterator[Caution]:
 
 def _warnings(tested: Tested) -> Iterator[Caution]:
     for arm in tested.arms:
-        yield from arm_warnings(tested.of(arm.spec.name))
-    yield from unequal_ranges([arm.spec for arm in tested.arms if arm.candidates])
+        stages = list(zip(*(each.stages for each in tested.of(arm.spec.name)), strict=True))
+        for repeats in stages[-1:] if arm.first.spec.probe_of else stages:
+            yield from arm_warnings(repeats)
+    yield from unequal_ranges([arm.first.spec for arm in tested.arms if arm.first.candidates])
     yield from version_warnings(_all_records(arm for arms in tested.repeats for arm in arms))
 
 
 def _all_records(arms: Iterable[TestedArm]) -> list[RunRecord]:
     records: dict[str, RunRecord] = {}
-    for arm in arms:
+    for arm in (stage for each in arms for stage in each.stages):
         trials = (run for each in arm.candidates for run in each.runs)
         records |= arm.kept_records([*arm.finals, *trials])
     return list(records.values())
 
 
 def _protocol(saved: Saved) -> Protocol:
-    tested, baseline = saved.current, saved.current.arms[0]
-    settings = [settings_of(arm.spec) for arm in tested.arms]
+    tested, baseline = saved.current, saved.current.arms[0].first
+    settings = [settings_of(arm.first.spec) for arm in tested.arms]
     records = _all_records(arm for arms in tested.repeats for arm in arms)
     shared = {k: v for k, v in settings[0].items() if all(s.get(k, v) == v for s in settings)}
     data = flatten({"dataset": baseline.reader.data.spec})
@@ -161,7 +176,8 @@ def _arm_record(repeats: Sequence[TestedArm], baseline: ArmSpec) -> ArmRecord:
 
     def tested(arm: TestedArm, run: str, number: int) -> SeedRecord:
         repeat = number if len(repeats) > 1 else None
-        return replace(arm.tested(run), repeat=repeat, train_counts=arm.reader.train_counts)
+        counts = None if arm.reader.data.episode_classes else arm.reader.train_counts
+        return replace(arm.tested(run), repeat=repeat, train_counts=counts)
 
     loaders = [
         partial(tested, arm, run, at) for at, arm in enumerate(repeats) for run in arm.finals
@@ -178,31 +194,32 @@ def _arm_record(repeats: Sequence[TestedArm], baseline: ArmSpec) -> ArmRecord:
 
 
 def _description(repeats: Sequence[TestedArm], baseline: ArmSpec) -> Arm:
-    first, spec = repeats[0], repeats[0].spec
+    last, first, spec = repeats[0], repeats[0].first, repeats[0].spec
+    stages = [stage for arm in repeats for stage in arm.stages]
     records, each_repeat = [r for arm in repeats for r in arm.records], list(map(_repeat, repeats))
     scales = [r.scale for r in records if r.scale is not None and r.diverged_at is None]
-    steps = sum(arm.tuning_steps for arm in repeats)
+    steps = sum(arm.tuning_steps for arm in stages)
     steps += sum(
         record.steps
-        for arm in repeats
+        for arm in stages
         for run, record in zip(arm.finals, arm.records, strict=True)
         if not any(run in each.runs for each in arm.candidates)  # a sweep tests its own trials
     )
     return Arm(
         trials=first.trials,
         chosen=each_repeat[0].chosen,
-        description=describe_arm(spec),
-        note=caveat(spec),
+        description=describe_arm(first.spec),
+        note=caveat(first.spec),
         adjust=None if spec.adjust == "none" else spec.adjust,
-        differences=differences(spec, baseline),
+        differences=differences(first.spec, baseline),
         contract=adjusted_contract(records[0].contract, spec.adjust),
         scale_policy=spec.recipe.scale.policy if spec.recipe.scale else None,
         scale=fmean(scales) if scales else None,
-        search={
-            name: SearchRange(span.low, span.high, span.log, name in spec.automatic)
-            for name, span in spec.search.items()
-            if isinstance(span, Range) and first.candidates
-        },
+        search=_ranges(first),
+        second=SecondStage(_ranges(last), last.trials, spec.recipe.epochs, first.spec.probe_of)
+        if last.before
+        else None,
+        increments=increments(repeats) if spec.recipe.task and spec.recipe.task.incremental else [],
         tuning=each_repeat[0].tuning,
         runs=[run for arm in repeats for run in arm.finals],
         validity_by_run=[record.validity for record in records],
@@ -213,13 +230,28 @@ def _description(repeats: Sequence[TestedArm], baseline: ArmSpec) -> Arm:
     )
 
 
-def _repeat(arm: TestedArm) -> ArmRepeat:
+def _ranges(arm: TestedArm) -> dict[str, SearchRange]:
+    return {
+        name: SearchRange(span.low, span.high, span.log, name in arm.spec.automatic)
+        for name, span in arm.spec.search.items()
+        if isinstance(span, Range) and arm.candidates
+    }
+
+
+def _chosen(arm: TestedArm) -> dict[str, Any]:
     used, relevant = arm.records[0].spec.recipe.settings, settings_of(replace(arm.spec, search={}))
-    chosen = {name: used[key] for name, key in SEARCH_KEYS.items() if key in relevant}
-    chosen |= arm.tuned_settings
+    return {
+        name: used[key] for name, key in SEARCH_KEYS.items() if key in relevant
+    } | arm.tuned_settings
+
+
+def _repeat(arm: TestedArm) -> ArmRepeat:
+    first, chosen = arm.first, _chosen(arm.first)
+    if arm.before:
+        chosen |= {f"second_{name}": value for name, value in _chosen(arm).items()}
     if arm.spec.adjust in METHODS:
         chosen[METHODS[arm.spec.adjust].setting] = arm.strength
-    scores, winner = (arm.choice.scores, arm.choice.winner) if arm.choice else ((), None)
+    scores, winner = (first.choice.scores, first.choice.winner) if first.choice else ((), None)
     return ArmRepeat(
         seeds=[record.spec.seed for record in arm.records],
         runs=list(arm.finals),
@@ -227,6 +259,6 @@ def _repeat(arm: TestedArm) -> ArmRepeat:
         validation_score=arm.validation_score(arm.finals).score,
         tuning=[
             Trial(each.settings, score.score, score.nll, score.diverged, at == winner, each.epochs)
-            for at, (each, score) in enumerate(zip(arm.candidates, scores, strict=True))
+            for at, (each, score) in enumerate(zip(first.candidates, scores, strict=True))
         ],
     )

@@ -3,7 +3,8 @@
 from headtohead.cautions import Caution
 from headtohead.errors import InputError, RunError
 from headtohead.prose import counted
-from headtohead.store.manifest import Round, StudyManifest
+from headtohead.spec.study import ArmSpec
+from headtohead.store.manifest import Repeat, Round, StudyManifest
 from headtohead.store.studies import StudyFolder
 from headtohead.study.edges import majority
 from headtohead.study.fairness import unequal_treatment
@@ -39,7 +40,8 @@ def saved_study(folder: StudyFolder, round_: Round | None = None) -> Saved:
     if manifest.planned is None or manifest.planned == current.key:
         return Saved("study", current.command, tested, failed)
     planned = manifest.rounds[manifest.planned]
-    finals = (run for repeat in planned.repeats for runs in repeat.finals.values() for run in runs)
+    stages = (stage for repeat in planned.repeats for stage in (repeat, repeat.second) if stage)
+    finals = (run for stage in stages for runs in stage.finals.values() for run in runs)
     if not all(run.finished() or run.failure() for run in map(folder.run, finals)):
         raise InputError(f"Runs of the planned study are missing. Restore them: {planned.command}")
     return Saved(
@@ -55,20 +57,34 @@ def tested_in(folder: StudyFolder, manifest: StudyManifest, round_: Round) -> Te
     def finished(runs: tuple[str, ...]) -> tuple[str, ...]:
         return runs if all(folder.run(run).finished() for run in runs) else ()
 
+    def stage(
+        arm: ArmSpec, repeat: Repeat, reader: RunReader, before: TestedArm | None = None
+    ) -> TestedArm | None:
+        if not (finals := finished(repeat.finals.get(arm.name, ()))):
+            return None
+        tuning = repeat.trials.get(arm.name, []), repeat.choices.get(arm.name)
+        longer = finished(repeat.longer.get(arm.name, ()))
+        found = TestedArm(arm, reader, study.metric, finals, *tuning, longer, before)
+        if not arm.second:
+            return found
+        second = repeat.second or Repeat()
+        return (
+            stage(second.arms[arm.name], second, reader, found) if arm.name in second.arms else None
+        )
+
     for arm in study.arms:
-        if not all(finished(repeat.finals.get(arm.name, ())) for repeat in round_.repeats):
+        found = [stage(arm, *each) for each in zip(round_.repeats, readers, strict=False)]
+        if None in found:
             unmatched.append(f"{arm.name} has no result, because some of its runs failed.")
             continue
-        for arms, repeat, reader in zip(repeats, round_.repeats, readers, strict=False):
-            tuning = repeat.trials.get(arm.name, []), repeat.choices.get(arm.name)
-            finals, longer = repeat.finals[arm.name], finished(repeat.longer.get(arm.name, ()))
-            arms.append(TestedArm(arm, reader, study.metric, finals, *tuning, longer))
+        for arms, each in zip(repeats, filter(None, found), strict=True):
+            arms.append(each)
     tuned = study.trials and any(arm.search for arm in study.arms)
     faulty = [repeat.faults for repeat in round_.repeats if repeat.faults]
     return Tested(
         repeats,
         study.tolerance,
-        [*unmatched, *unequal_treatment(repeats[0])],
+        [*unmatched, *unequal_treatment([arm.first for arm in repeats[0]])],
         [] if tuned else [_UNTUNED],
         study.defaults,
         study.tuning,

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from headtohead.analysis.episodes import by_class
 from headtohead.analysis.estimate import UNDEFINED, Estimate, group_codes
 from headtohead.analysis.metrics import METRICS, deciding_metric
 from headtohead.spec.study import ArmSpec
@@ -69,10 +70,11 @@ def estimate(
         for run in runs
     )
     outputs = [model.val for model in models]
-    found = [METRICS[metric].estimate(each) if each else UNDEFINED for each in outputs]
+    found = [by_class(METRICS[metric].estimate(o), o) if o else UNDEFINED for o in outputs]
     value, influences = _mean([each.value for each in found]), [each.influence for each in found]
     if value is None or outputs[0] is None or any(each is None for each in influences):
         return UNDEFINED
     sign = 1 if METRICS[metric].higher_is_better else -1
     influence = sign * np.mean(np.array(influences), axis=0)
-    return Estimate(sign * value, influence, groups=group_codes(outputs[0].groups))
+    groups = group_codes(outputs[0].groups) if outputs[0].episodes is None else None
+    return Estimate(sign * value, influence, groups=groups)

@@ -18,9 +18,9 @@ from headtohead.study.describe import describe_arm, differences
 from headtohead.study.plan import Plan
 from headtohead.study.preparation import Prepared
 from headtohead.study.runner import Runner
+from headtohead.training.bundling import bundled
 from headtohead.training.devices import describe
 from headtohead.training.estimate import encoding_seconds, stack_seconds
-from headtohead.training.packing import bundled
 
 _CLASSES_LISTED = 30
 _WORTH_HALVING = 0.2
@@ -70,7 +70,7 @@ def study_lines(prepared: Prepared, runner: Runner, runs: Sequence[RunSpec]) -> 
         else np.concatenate([np.asarray(t.groups) for t in tests])
     )
     visible = smallest_visible_difference(labels, groups, study.metric, len(study.arms) - 1)
-    if visible is not None:
+    if visible is not None and not dataset.novel:
         metric = deciding_metric(study.metric)
         size = amount(float(f"{visible:.2g}"), metric)
         tested = "This test set" if len(tests) == 1 else f"These {len(labels):,} tested examples"
@@ -93,6 +93,12 @@ def _budget_lines(plan: Plan) -> Iterator[str]:
     if len(distinct := set(budgets.values())) == 1:
         budgets = {"each arm": distinct.pop()}
     yield from (f"Budget for {name}: {budget}" for name, budget in budgets.items())
+    if staged := [arm for arm in plan.study.arms if arm.second]:
+        yield (
+            f"Second stage for {', '.join(arm.name for arm in staged)}: as many trials and seeds "
+            f"again, of {counted(staged[0].last.recipe.epochs, 'epoch')} on frozen features. The "
+            "figures below leave it out."
+        )
     if plan.checks_budget:
         yield f"A win is then checked by training both sides again for {LONGER} times the epochs."
 

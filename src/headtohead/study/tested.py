@@ -29,6 +29,16 @@ class TestedArm:
     candidates: Sequence[Candidate] = ()  # empty where nothing was tuned
     choice: Choice | None = None
     longer: Sequence[str] = ()  # the final runs with more epochs, where the budget was checked
+    before: "TestedArm | None" = None  # the first stage, where this is the second
+
+    @property
+    def first(self) -> "TestedArm":
+        """The stage that trained the encoder."""
+        return self.before or self
+
+    @property
+    def stages(self) -> list["TestedArm"]:
+        return [self.before, self] if self.before else [self]
 
     @property
     def tuned_settings(self) -> dict[str, Any]:
@@ -43,6 +53,8 @@ class TestedArm:
     def tuning_steps(self) -> int:
         recipe = self.spec.recipe
         epochs = sum((each.epochs or recipe.epochs) * len(each.runs) for each in self.candidates)
+        if recipe.task:  # its steps depend on what each fit is given
+            return epochs * self.records[0].steps // recipe.epochs
         return epochs * recipe.steps_per_epoch(self.reader.data.sizes.train or 0)
 
     @property

@@ -32,6 +32,12 @@ def initial_network(spec: RunSpec, data: TrainingData) -> Network:
     return build_network(spec.recipe, data.shape, data.classes, steps, (encoder_seed, head_seed))
 
 
+def _objective(spec: RunSpec, data: TrainingData) -> Objective:
+    counts = torch.from_numpy(np.bincount(data.train.labels, minlength=data.classes))
+    arrived = None if data.arrived is None else torch.from_numpy(data.arrived)
+    return Objective(spec.recipe.loss, counts, arrived)
+
+
 class Bundle:
     def __init__(
         self, specs: Sequence[RunSpec], splits: Sequence[TrainingData], compiled: bool = False
@@ -41,17 +47,11 @@ class Bundle:
         self.specs, self.recipe, self.device = specs, specs[0].recipe, data.device
         self.stacked = can_stack(self.recipe)
         networks = [initial_network(spec, data) for spec in specs]
-        objectives = [
-            Objective(
-                spec.recipe.loss,
-                torch.from_numpy(np.bincount(own.train.labels, minlength=own.classes)),
-            )
-            for spec, own in zip(specs, splits, strict=True)
-        ]
+        objectives = [_objective(spec, own) for spec, own in zip(specs, splits, strict=True)]
         self._lone = networks[0].to(self.device)
         if self.stacked:
-            self.network = stack([network.to(self.device) for network in networks])
-            self.objective = stack(objectives).to(self.device)
+            self.network = stack([network.to(self.device) for network in networks], data.episodes)
+            self.objective = stack(objectives, data.episodes).to(self.device)
         else:
             (self.network,), self.objective = networks, objectives[0].to(self.device)
         # A user's encoder may call `view`, which needs the ordinary layout.
@@ -65,15 +65,15 @@ class Bundle:
             members = slice(start, start := start + 1 + len(others))
             whole = len(others) + 1 == len(splits)
             self.by_split.append((first, self.network if whole else part_of(self.network, members)))
-        self.optimiser = Optimiser(self.network, [spec.recipe for spec in specs])
+        self.optimiser = Optimiser(self.network, [spec.recipe for spec in specs] * data.episodes)
         steps = self.recipe.steps_per_epoch(len(data.train.labels))
         schedule = rate_schedule(self.recipe.optim, self.recipe.epochs, steps)
         self.classes = data.classes
         self.schedule = torch.from_numpy(schedule).to(self.device)
-        self.loss_sum = torch.zeros(len(specs), device=self.device)
+        self.loss_sum = torch.zeros(len(specs) * data.episodes, device=self.device)
         self.scaler = None
         if self.recipe.precision == "float16":
-            self.scaler = LossScaler(len(specs), self.device)
+            self.scaler = LossScaler(len(self.loss_sum), self.device)
         # Unbound: a bound method would be a cycle, and keep the network until a collection.
         self._losses = Compiled(Bundle._batch_losses) if compiled else Bundle._batch_losses
 

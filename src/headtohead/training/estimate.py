@@ -19,6 +19,7 @@ from headtohead.training.repeats import Splits
 
 _FORWARD_SHARE = 1 / 3  # of a training step, which also goes backward
 _SAVING_SECONDS = 0.03  # a run
+_EPISODE_SHARE = 0.3  # an episode's batch is far smaller than the timed one
 _ENOUGH_SECONDS = 0.1
 _FLOATS_OF_RECORDS = 6000  # a run's JSON, events and file-system blocks
 
@@ -36,6 +37,9 @@ def stack_seconds(specs: Sequence[RunSpec], loaded: DeviceData, sample: DeviceDa
     if specs[0].role == "final":
         evaluated += len(dataset.test) * (1 + len(dataset.extras))
     steps = recipe.epochs * recipe.steps_per_epoch(len(dataset.train))
+    if (task := recipe.task) and task.few_shot:  # a step's time goes with the weights that it moves
+        episodes = task.episodes * len(task.shots) * (4 / 3 if specs[0].role == "final" else 1 / 3)
+        return _EPISODE_SHARE * step * recipe.epochs * episodes * task.ways / len(dataset.classes)
     steps_worth = steps + _FORWARD_SHARE * evaluated / min(recipe.batch_size, len(dataset.train))
     return step * steps_worth + _SAVING_SECONDS * len(specs)
 
@@ -59,7 +63,9 @@ def encoding_seconds(specs: Sequence[RunSpec], splits: Splits) -> tuple[int, flo
     if not (cache := splits[specs[0].repeat].inputs(specs[0].recipe).cache):
         return 0, 0.0
     datasets = (splits[repeat].dataset for repeat in {spec.repeat for spec in specs})
-    rows = np.unique(np.concatenate([np.asarray(s.rows) for d in datasets for s in d.splits]))
+    rows = np.unique(
+        np.concatenate([np.asarray(s.rows) for d in datasets for s in (*d.splits, *d.novel)])
+    )
     images = take(splits.source.pool.inputs, rows)
     if isinstance(images, np.ndarray) or not (count := cache.missing(images)):
         return 0, 0.0

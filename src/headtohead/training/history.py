@@ -34,6 +34,7 @@ class History:
     kept_epoch: int | None = None
     kept_state: State | None = None  # None: the last epoch's
     kept_rank: list[float] | None = None
+    earlier_steps: int = 0  # before this stack's, where classes arrived in steps
     skipped_steps: int = 0  # where float16's gradients overflowed
 
 

@@ -45,6 +45,8 @@ class TrainingData:
     shape: tuple[int, ...]
     standardise: Standardise
     device: torch.device
+    episodes: int = 1  # above 1, inputs are [N, episodes, D], and each episode has its own head
+    arrived: np.ndarray | None = None  # bool [classes], where some are not there yet
 
     def evaluation_batch(self, recipe: Recipe) -> int:
         return recipe.batch_size if len(self.shape) == 3 else max(recipe.batch_size, 512)
@@ -100,6 +102,8 @@ class EncoderInputs:
             dataset = self.dataset
             self._encoded(dataset.train)
             self._encoded(dataset.val)
+            for examples in dataset.novel[: 1 + with_test]:
+                self._encoded(examples)
             if with_test:
                 self._encoded(dataset.test)
                 for extra in dataset.extras:
@@ -123,6 +127,12 @@ class EncoderInputs:
 
     def part(self, examples: Examples) -> Part:
         return self._part(self._encoded(examples), examples.labels, from_originals=False)
+
+    def vectors(self, part: Part) -> torch.Tensor:
+        """All of a part's inputs on the device, flat, as a fixed encoder's head gets them."""
+        return torch.cat(
+            [self.training.standardise(b).flatten(1) for b in part.feed.in_order(4096)]
+        )
 
     def _encoded(self, examples: Examples) -> np.ndarray | Images:
         if self.cache and not isinstance(examples.inputs, np.ndarray):
@@ -213,5 +223,5 @@ class DeviceData:
     def sampled(self, count: int) -> "DeviceData":
         """A few training examples, for checks and estimates that must be quick."""
         sample = evenly_sampled(self.dataset.train, count)
-        dataset = replace(self.dataset, train=sample, val=sample, test=sample, extras=())
+        dataset = replace(self.dataset, train=sample, val=sample, test=sample, extras=(), novel=())
         return DeviceData(dataset, self.runtime, self.loader)

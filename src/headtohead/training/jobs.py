@@ -22,8 +22,10 @@ from headtohead.store import files
 from headtohead.store.runs import FORMAT, RunFolder, StackFolder, intact_archive, run_id
 from headtohead.training.devices import choose_device, numerics
 from headtohead.training.loop import Stack
+from headtohead.training.parents import start_from
 from headtohead.training.repeats import Splits
 from headtohead.training.saving import save_runs
+from headtohead.training.tasks import Fitted, fit_task
 
 if TYPE_CHECKING:
     from headtohead.training.events import EventLog
@@ -101,9 +103,16 @@ def _train(job: Job, splits: Splits, advance: Advance) -> None:
     recipe = job.runs[0].recipe
     for code in recipe.own_code:
         check_unedited(code)
-    inputs = {run.repeat: splits[run.repeat].inputs(recipe) for run in job.runs}
     with numerics(splits.device, job.runtime.deterministic):
+        inputs = {run.repeat: splits.of(run, job.root).inputs(recipe) for run in job.runs}
+        if recipe.task:  # these are short, and start again rather than resume
+            ((repeat, own),), started = inputs.items(), time.monotonic()
+            fitted = fit_task(job.runs, own, lambda share: advance(share * job.work))
+            save_runs(fitted, repeat, own, job.root, time.monotonic() - started)
+            return
         stack = Stack(job.runs, lambda run: inputs[run.repeat].training, job.runtime)
+        if parent := job.runs[0].parent:
+            start_from(RunFolder(job.root, parent.run), stack)
         logs = _event_logs(job, stack)
         earlier_seconds = _resume(stack, job.stack.checkpoint)
         advance(stack.epoch * len(job.runs))
@@ -120,7 +129,7 @@ def _train(job: Job, splits: Splits, advance: Advance) -> None:
         _flush(logs, stack)
         seconds = earlier_seconds + time.monotonic() - started
         for repeat, each in inputs.items():
-            save_runs(stack, repeat, each, job.root, seconds)
+            save_runs(Fitted(stack), repeat, each, job.root, seconds)
 
 
 def _event_logs(job: Job, stack: Stack) -> list["EventLog"]:

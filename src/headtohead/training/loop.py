@@ -13,11 +13,11 @@ from torch import Tensor
 from headtohead.data.batches import plan_epoch, stream, training_batches
 from headtohead.spec.run import RunSpec, Runtime
 from headtohead.training.bundle import Bundle
+from headtohead.training.bundling import Lane, bundled, lane_of
 from headtohead.training.devices import reseed
 from headtohead.training.graphs import ReplayedStep
 from headtohead.training.history import History, close_epoch
 from headtohead.training.inputs import TrainingData
-from headtohead.training.packing import Lane, bundled, lane_of
 
 Batch = tuple[Tensor, Tensor]  # inputs and labels
 
@@ -66,6 +66,11 @@ class Stack:
             for replayed in self._replayed:
                 replayed.join()
             yield 1 / steps
+
+    def train(self) -> Iterator[float]:
+        """Train to the end with no validation, yielding each step's share of the whole."""
+        for self.epoch in range(self.recipe.epochs):  # noqa: B020
+            yield from (share / self.recipe.epochs for share in self.train_epoch())
 
     def _batches(self, seed: int, data: TrainingData) -> Iterator[Batch]:
         labels = data.train.labels

@@ -1,7 +1,7 @@
 """Which runs train together."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 
 import torch
@@ -11,23 +11,13 @@ from headtohead.spec.fields import Part, plays
 from headtohead.spec.parse import plain
 from headtohead.spec.run import Recipe, RunSpec, Runtime
 from headtohead.store.files import digest
+from headtohead.training.bundling import bundled, grouped, lane_of
 from headtohead.training.devices import free_bytes
 from headtohead.training.repeats import Splits
 
-Lane = tuple[int, str]  # a seed and a split
 _MOST_MEMBERS = 48  # more outgrow a CPU's cache, and leave a launcher too few jobs to share out
 _MOST_NETWORKS_ON_A_GPU = 8
 _FLOATS_AN_INPUT_VALUE = 600  # a bound on a CIFAR ResNet's saved activations
-
-
-def bundled(specs: Sequence[RunSpec]) -> list[list[RunSpec]]:
-    """Group runs that can be held as one network."""
-    return _grouped(specs, _structure)
-
-
-def lane_of(spec: RunSpec) -> Lane:
-    """Runs of one lane get the same batches."""
-    return spec.seed, spec.data_fingerprint
 
 
 def pack(specs: Sequence[RunSpec], splits: Splits) -> list[list[RunSpec]]:
@@ -36,14 +26,16 @@ def pack(specs: Sequence[RunSpec], splits: Splits) -> list[list[RunSpec]]:
     shapes: dict[object, tuple[int, ...]] = {}
 
     def shape_of(spec: RunSpec) -> tuple[int, ...]:
+        if spec.parent:
+            return (spec.parent.width,)
         if (encoder := repr(spec.recipe.encoder)) not in shapes:
             shapes[encoder] = splits[specs[0].repeat].inputs(spec.recipe).shape
         return shapes[encoder]
 
-    for group in _grouped(specs, lambda spec: _in_step(spec, shape_of(spec), splits)):
+    for group in grouped(specs, lambda spec: _in_step(spec, shape_of(spec), splits)):
         classes, stack = len(splits.source.classes), list[RunSpec]()
         size = _stack_size(group[0], splits.runtime, splits.device, shape_of(group[0]), classes)
-        for lane in _grouped(group, lane_of):
+        for lane in grouped(group, lane_of):
             held = {spec.repeat for spec in (*stack, lane[0])}
             if stack and len(stack) + len(lane) <= size and len(held) <= splits.capacity:
                 stack += lane
@@ -54,29 +46,18 @@ def pack(specs: Sequence[RunSpec], splits: Splits) -> list[list[RunSpec]]:
     return stacks
 
 
-def _grouped(specs: Iterable[RunSpec], key: Callable[[RunSpec], object]) -> list[list[RunSpec]]:
-    groups: dict[object, list[RunSpec]] = {}
-    for spec in specs:
-        groups.setdefault(key(spec), []).append(spec)
-    return list(groups.values())
-
-
-def _structure(spec: RunSpec) -> str:
-    free = Part.PER_MEMBER if can_stack(spec.recipe) else Part.NONE
-    return digest({k: v for k, v in spec.recipe.settings.items() if not plays(Recipe, k, free)})
-
-
 def _in_step(spec: RunSpec, shape: tuple[int, ...], splits: Splits) -> str:
     """Equal for runs that can take their steps together."""
     recipe = spec.recipe
     if recipe.own_code:
         return digest(plain(spec))  # alone, so that an error in it fails no other run
     shared = {k: v for k, v in recipe.settings.items() if plays(Recipe, k, Part.BATCHES)}
-    if can_stack(recipe) and len(shape) == 1 and not recipe.encoder.dropout:
+    plain_run = recipe.task is None and spec.parent is None
+    if plain_run and can_stack(recipe) and len(shape) == 1 and not recipe.encoder.dropout:
         count = splits.training_size(spec.repeat)
         batches = recipe.steps_per_epoch(count), min(recipe.batch_size, count)
         return digest([spec.role, shared, batches, shape])
-    return digest([spec.role, shared, lane_of(spec)])
+    return digest([spec.role, shared, lane_of(spec), plain(spec.parent)])
 
 
 def _stack_size(

@@ -1,13 +1,16 @@
 """The splits of all repeats, each drawn and put on the device when it is asked for."""
 
 import math
+from pathlib import Path
 
 import torch
 
 from headtohead.data.load import UnsplitData
 from headtohead.data.loader import Loader
-from headtohead.spec.run import Runtime
+from headtohead.spec.run import Parent, RunSpec, Runtime
+from headtohead.store.runs import RunFolder
 from headtohead.training.inputs import DeviceData
+from headtohead.training.parents import features_of
 
 _KEPT_BYTES = 2**30  # each split is a copy of the data
 _MOST_KEPT = 50
@@ -19,6 +22,7 @@ class Splits:
         automatic = 0 if device.type == "cpu" else min(8, torch.get_num_threads())
         self.loader = Loader(device, automatic if runtime.workers == "auto" else runtime.workers)
         self.capacity = 1  # how many splits are kept at once
+        self._features: tuple[Parent, DeviceData] | None = None
         self._training_sizes: dict[int | None, int] = {}
         self._kept: dict[int | None, DeviceData] = {}  # the one used last comes last
 
@@ -26,6 +30,17 @@ class Splits:
     def trains_elsewhere(self) -> bool:
         """Do the jobs run on a GPU that this machine lacks?"""
         return self.runtime.device.startswith("cuda") and self.device.type != "cuda"
+
+    def of(self, run: RunSpec, root: Path) -> DeviceData:
+        """What `run` trains on: its repeat's split, or for a second stage that split's features."""
+        if run.parent is None:
+            return self[run.repeat]
+        if self._features is None or self._features[0] != run.parent:
+            self._features = (
+                run.parent,
+                features_of(RunFolder(root, run.parent.run), self[run.repeat]),
+            )
+        return self._features[1]
 
     def training_size(self, repeat: int | None) -> int:
         return self._training_sizes.get(repeat) or len(self[repeat].dataset.train)

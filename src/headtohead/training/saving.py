@@ -15,6 +15,7 @@ from headtohead.analysis.norms import validity
 from headtohead.data.examples import Examples
 from headtohead.models.heads import Head
 from headtohead.models.network import Network
+from headtohead.spec.parse import plain
 from headtohead.spec.run import RunSpec
 from headtohead.store import files
 from headtohead.store.results import Contract
@@ -32,7 +33,7 @@ from headtohead.training.bundle import Bundle, State
 from headtohead.training.devices import describe
 from headtohead.training.history import History
 from headtohead.training.inputs import EncoderInputs, Part
-from headtohead.training.loop import Stack
+from headtohead.training.tasks import Fitted
 from headtohead.version import __version__
 
 
@@ -58,18 +59,25 @@ class _Unsaved:
 
 
 def save_runs(
-    stack: Stack, repeat: int | None, inputs: EncoderInputs, root: Path, seconds: float
+    fitted: Fitted, repeat: int | None, inputs: EncoderInputs, root: Path, seconds: float
 ) -> None:
     """Evaluate and save the members of `repeat` that are not saved. `seconds` is the stack's."""
-    members = list(stack.members())
+    members = list(fitted.stack.members())
     written: set[Path] = set()
     runs = []
-    for bundle, member, history in members:
+    for place, (bundle, member, history) in enumerate(members):
         spec = bundle.specs[member]
         if spec.repeat == repeat and not (folder := RunFolder(root, run_id(spec))).finished():
             state = history.kept_state or bundle.member_state(member)
             runs.append(_Unsaved(spec, folder, bundle, history, state, written))
+            for name, arrays in fitted.own.items():
+                _save_part(runs[-1], name, arrays[place], fitted.shared.get(name))
     if not runs:
+        return
+    if fitted.shared:  # episodes, which leave no one model
+        for run in runs:
+            run.add("model", {})
+            run.folder.save(_record(run, inputs, seconds, len(members)), run.parts)
         return
     # One set at a time, for all runs: an extra set is prepared once, then let go.
     for name, examples, part in _evaluated_sets(inputs, runs[0].spec):
@@ -98,22 +106,27 @@ def _save_outputs(
     recipe = run.spec.recipe
     arrays = outputs.outputs(run.network, part, inputs.training, recipe)
     run.validity[name] = validity(arrays["norms"], recipe.head.eps)
-    # Test logits that are not finite are left to the analysis, so that they can move no choice.
-    if name == "val" and not np.isfinite(arrays["logits"]).all():
-        run.history.diverged_at = run.history.diverged_at or recipe.epochs
-    if run.history.diverged_at is not None:
-        return
     columns = {key: getattr(examples, key) for key in ("labels", "ids", "groups", "support")}
     if name != "val" and run.spec.repeat is not None:  # folds are pooled by them
         columns["rows"] = examples.rows
     common = {key: column for key, column in columns.items() if column is not None}
     if recipe.encoder.fixed:
         common["features"] = arrays.pop("features")
-    if (path := _shared_path(run, name)) not in run.written:
+    # The logits are by far the largest array, and the features and the head give them back.
+    _save_part(run, name, arrays, common, run.spec.role == "final" or bool(recipe.head.own))
+
+
+def _save_part(
+    run: _Unsaved, name: str, arrays: Arrays, common: Arrays | None, with_logits: bool = True
+) -> None:
+    # Test logits that are not finite are left to the analysis, so that they can move no choice.
+    if name == "val" and not np.isfinite(arrays["logits"]).all():
+        run.history.diverged_at = run.history.diverged_at or run.spec.recipe.epochs
+    if run.history.diverged_at is not None:
+        return
+    if common is not None and (path := _shared_path(run, name)) not in run.written:
         _save_shared(path, common, run.written)
-    if run.spec.role == "trial" and not recipe.head.own:
-        del arrays["logits"]  # the largest array by far, and the features and the head give it back
-    run.add(name, arrays)
+    run.add(name, {key: array for key, array in arrays.items() if with_logits or key != "logits"})
 
 
 def _save_model(run: _Unsaved, inputs: EncoderInputs) -> None:
@@ -133,7 +146,8 @@ def _save_model(run: _Unsaved, inputs: EncoderInputs) -> None:
 def _shared_path(run: _Unsaved, part: str) -> Path:
     spec = run.spec
     encoder = spec.recipe.identity["encoder"] if spec.recipe.encoder.fixed else None
-    run.shared[part] = f"{part}-{files.digest([spec.data_fingerprint, spec.role, encoder])}"
+    later = [plain(each) for each in (spec.parent, spec.recipe.task) if each]
+    run.shared[part] = f"{part}-{files.digest([spec.data_fingerprint, spec.role, encoder, *later])}"
     return shared_file(run.folder.root, run.shared[part])
 
 
@@ -146,19 +160,20 @@ def _save_shared(path: Path, arrays: Arrays, written: set[Path]) -> None:
 def _record(run: _Unsaved, inputs: EncoderInputs, seconds: float, stack: int) -> RunRecord:
     spec, history, data, network = run.spec, run.history, inputs.training, run.network
     measured = spec.role == "final" and history.diverged_at is None
+    episodic = spec.recipe.task and spec.recipe.task.few_shot
     scale = network.head.scale if isinstance(network.head, Head) else None
     return RunRecord(
         spec=spec,
         diverged_at=history.diverged_at,
         kept_epoch=history.kept_epoch,
-        steps=run.bundle.schedule.numel(),
+        steps=history.earlier_steps + run.bundle.schedule.numel(),
         skipped_steps=history.skipped_steps,
         curves={name: [*curve] for name, curve in history.curves.items()},
         scale=None if scale is None else scale().item(),
         contract=_contract(network, spec),
         validity=run.validity,
         preprocessing=inputs.preprocessing if measured else None,
-        cost=outputs.cost(network, data, spec.recipe) if measured else {},
+        cost=outputs.cost(network, data, spec.recipe) if measured and not episodic else {},
         versions=_versions(),
         device=describe(data.device),
         finished=datetime.now(UTC).isoformat(timespec="seconds"),

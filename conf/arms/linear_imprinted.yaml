@@ -1,0 +1,8 @@
+# @package arms.linear_imprinted
+# A new class's weights start at its mean feature (Qi et al. 2018).
+defaults:
+  - /head: linear
+  - _self_
+
+head:
+  start: mean

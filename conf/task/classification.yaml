@@ -1,0 +1,2 @@
+# One set of classes, all there from the start.
+kind: classification

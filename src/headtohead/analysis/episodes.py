@@ -1,0 +1,31 @@
+"""Few-shot episodes, whose unit of sampling is the class."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from headtohead.analysis.estimate import Estimate
+from headtohead.analysis.records import Outputs
+
+
+def by_class(estimate: Estimate, queries: Outputs, folds: bool = False) -> Estimate:
+    """`estimate`, with each class's influence in place of each query's.
+
+    Episodes share their classes, and a class counts as a rival as much as when it is the answer.
+    So this is the jackknife that leaves out every episode that a class is in.
+    """
+    if estimate.influence is None or queries.episodes is None or queries.classes is None:
+        return estimate
+    count, ways = len(queries.classes), queries.episodes.shape[1]
+    sums = np.bincount(queries.episodes.ravel(), estimate.influence.repeat(ways), count)
+    influence = sums * (count - 1) / (count - ways)
+    rows = queries.classes if folds else None
+    return replace(estimate, influence=influence, stakes=None, groups=None, rows=rows)
+
+
+def with_shots(queries: Outputs, shots: int | None) -> Outputs:
+    rows = queries.shots == shots
+    episodes = np.asarray(queries.episodes)[rows]
+    return Outputs(
+        queries.logits[rows], queries.labels[rows], classes=queries.classes, episodes=episodes
+    )

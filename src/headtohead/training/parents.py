@@ -1,0 +1,64 @@
+"""A second stage's data: the features that a finished run's encoder gives."""
+
+from dataclasses import replace
+from functools import partial
+
+import safetensors.torch
+import torch
+
+from headtohead.data.examples import Examples
+from headtohead.data.kinds import VECTORS
+from headtohead.errors import RunError
+from headtohead.models.formula import unit
+from headtohead.store.runs import RunFolder
+from headtohead.training.bundle import initial_network
+from headtohead.training.inputs import DeviceData
+from headtohead.training.loop import Stack
+from headtohead.training.outputs import outputs
+from headtohead.training.starts import head_of, learn_factors_only
+
+
+def features_of(parent: RunFolder, data: DeviceData) -> DeviceData:
+    """`data`, with every example replaced by its feature. Nothing is augmented."""
+    record = parent.record()
+    if record.diverged_at is not None:
+        raise RunError("Its first stage diverged. Lower that stage's learning rate.")
+    if not parent.weights.exists():
+        raise RunError(
+            f"{parent.weights} was deleted. Delete its folder too, and repeat the command."
+        )
+    recipe, dataset = record.spec.recipe, data.dataset
+    inputs = data.inputs(recipe)
+    network = initial_network(record.spec, inputs.training)
+    network.load_state_dict(safetensors.torch.load_file(parent.weights))
+    network.to(data.device).eval()
+
+    def encoded(examples: Examples) -> Examples:
+        found = outputs(network, inputs.part(examples), inputs.training, recipe)
+        return replace(examples, inputs=found["features"])
+
+    train, val, test = map(encoded, dataset.splits)
+    extras = (
+        replace(x, load=partial(lambda load: encoded(load()), x.load)) for x in dataset.extras
+    )
+    features = replace(
+        dataset,
+        kind=VECTORS,
+        shape=(network.width,),
+        train=train,
+        val=val,
+        test=test,
+        extras=tuple(extras),
+        novel=tuple(map(encoded, dataset.novel)),
+    )
+    return DeviceData(features, data.runtime, data.loader)
+
+
+def start_from(parent: RunFolder, stack: Stack) -> None:
+    """Give the parent's head to the members that keep it."""
+    for bundle in (bundle for bundle in stack.bundles if bundle.recipe.head.factors_only):
+        record = parent.record()
+        saved = {k: torch.from_numpy(v).to(stack.device) for k, v in parent.arrays("model").items()}
+        trained, weights = record.spec.recipe.head, saved["weights"]
+        weights = unit(weights, trained.eps) if trained.normalise_weights else weights
+        learn_factors_only(head_of(bundle), weights * (record.scale or 1.0), saved.get("bias"))

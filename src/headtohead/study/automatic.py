@@ -42,7 +42,6 @@ _MARGINS = {
 _USUAL_SQUARED_NORM = 256.0
 # Behind a trained encoder the best rates are lower, and the highest only diverge.
 _TRAINED_ENCODER_RATE = 1 / 3
-_INCREMENTAL_LOWERING = 30
 _LARGE_IMAGE_SIDE = 96
 
 
@@ -151,13 +150,17 @@ def _ranges(recipe: Recipe, length: float | None, defaults: int) -> tuple[dict[s
     lowering = 1 if fixed else _TRAINED_ENCODER_RATE
     if defaults > 1 and recipe.encoder.dense:
         (rates, decays), lowering = _DENSE_RANGES[recipe.optim.name, fixed], 1
-    if recipe.task and recipe.task.incremental:  # a lower rate forgets less
-        rates = Range(rates.low / _INCREMENTAL_LOWERING, rates.high)
+    scales = _SCALES
+    if recipe.task and recipe.task.few_shot:  # a few examples are soon overfitted
+        rates, scales = Range(rates.low / 10, rates.high / 2), _times(scales, 1 / 2)
+    elif recipe.task:  # decay forgets old classes, and so does a linear head that pushes them down
+        decays = _times(decays, 1 / 10)
+        if not head.scaled and recipe.loss.kind != "masked":
+            rates = Range(rates.low / 100, rates.high / 3)
     factor = 1.0
     if length is not None and not (fixed and (head.scaled or head.own or head.factors_only)):
         factor = _USUAL_SQUARED_NORM / length**2
         factor = math.sqrt(factor) if recipe.optim.name == "adamw" else factor
-    scales = _SCALES
     if not head.normalise_features:  # the feature's own length is then part of the scale
         scales = _times(scales, 1 / (length if fixed and length else math.sqrt(64)))
     ranges = {

@@ -60,9 +60,10 @@ class UnsplitData:
         splits, pool = split_classes(self.classes, self.spec, repeat), self.pool
         names = [np.array(self.classes)[splits == split] for split in (TRAIN, VAL, TEST)]
         given = np.where(np.isin(pool.labels, names[TRAIN]), self.given, UNUSED)
-        spec = replace(self.spec, split_classes=False, val_classes=(), test_classes=())
+        seed = (self.spec.seed + (repeat or 0)) % 2**32
+        spec = replace(self.spec, seed=seed, split_classes=False, val_classes=(), test_classes=())
         classes = tuple(names[TRAIN].tolist())
-        base = replace(self, spec=spec, classes=classes, given=given, extras=()).split(repeat)
+        base = replace(self, spec=spec, classes=classes, given=given, extras=()).split()
         novel = [
             pool.examples(np.flatnonzero(np.isin(pool.labels, each)), self.classes)
             for each in names[1:]

@@ -64,7 +64,9 @@ def encoding_seconds(specs: Sequence[RunSpec], splits: Splits) -> tuple[int, flo
         return 0, 0.0
     datasets = (splits[repeat].dataset for repeat in {spec.repeat for spec in specs})
     rows = np.unique(
-        np.concatenate([np.asarray(s.rows) for d in datasets for s in (*d.splits, *d.novel)])
+        np.concatenate(
+            [np.asarray(s.rows) for d in datasets for s in (d.train, d.val, *(d.novel or [d.test]))]
+        )
     )
     images = take(splits.source.pool.inputs, rows)
     if isinstance(images, np.ndarray) or not (count := cache.missing(images)):

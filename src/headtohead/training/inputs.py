@@ -104,7 +104,7 @@ class EncoderInputs:
             self._encoded(dataset.val)
             for examples in dataset.novel[: 1 + with_test]:
                 self._encoded(examples)
-            if with_test:
+            if with_test and not dataset.novel:
                 self._encoded(dataset.test)
                 for extra in dataset.extras:
                     self._encoded(extra.load())

@@ -1,0 +1,11 @@
+# @package _global_
+# Five-way episodes of Banking77's intents, on frozen sentence vectors. Needs the text extra.
+#
+# Command:  headtohead compare experiment=few_shot data=BANKING77
+# Cost:     COST
+# Expected: EXPECTED
+defaults:
+  - override /task: few_shot
+  - _self_
+dataset:
+  name: banking77

@@ -1,0 +1,17 @@
+# @package _global_
+# Banking77's intents arrive in seven steps, with no memory. Needs the text extra.
+#
+# Command:  headtohead compare experiment=incremental data=BANKING77
+# Cost:     COST
+# Expected: EXPECTED
+defaults:
+  - override /arms: [linear, linear_masked, nearest_mean, cosine_fixed, cosine_masked]
+  - override /task: incremental
+  - _self_
+task:
+  steps: 7
+dataset:
+  name: banking77
+  per_class: 30
+  val_per_class: 8
+epochs: 10

@@ -1,0 +1,31 @@
+# @package _global_
+# Long-tailed CIFAR-100 trained end to end, on a CPU's budget: ResNet-8 on images of 16 pixels.
+#
+# Command:  headtohead compare experiment=long_tail_small data=CIFAR100
+# Cost:     COST
+# Expected: EXPECTED
+defaults:
+  - override /dataset: cifar100_lt
+  - override /encoder: resnet20
+  - override /arms:
+      - linear
+      - linear_adjusted
+      - linear_crt
+      - linear_lws
+      - cosine_fixed
+      - cosine_adjusted
+      - cosine_crt
+      - cosine_lws
+  - _self_
+dataset:
+  image_size: 16
+  val_per_class: 20
+  val_takes_training: true # or the largest class, which has no image to spare, is not validated
+encoder:
+  depth: 8
+metric: balanced_accuracy
+trials: 4
+tuning: halving
+seeds: 3
+epochs: 16
+second_epochs: 8

@@ -28,7 +28,9 @@ COMMANDS = sorted(
         for line in COMMAND.findall(file.read_text("utf-8"))
     }
 )
-NEEDS_MORE = re.compile("encoder=text|cifar|fashion|omniglot|overfitted|timm|launcher=", re.I)
+NEEDS_MORE = re.compile(
+    "encoder=text|banking|clinc|cifar|fashion|omniglot|overfitted|timm|launcher=", re.I
+)
 SMALL = {
     "compare": ["epochs=1", "trials=1", "seeds=2", "figures=false", "tensorboard=false"],
     "train": ["epochs=1", "tensorboard=false"],

@@ -41,6 +41,22 @@ def test_a_comparison_in_stacks_gives_the_cpus_results(vectors, tmp_path):
     assert_same_runs(tmp_path / "cuda", tmp_path / "cpu", tolerance=1e-3)
 
 
+@pytest.mark.parametrize(
+    "keys",
+    [
+        "task=incremental task.steps=2 task.memory=1 arms=linear_masked,cosine_imprinted",
+        "task=few_shot task.ways=2 task.episodes=30 task.shots=[2] arms=linear,cosine_imprinted",
+        "encoder=mlp second_epochs=2 arms=linear_ldam,cosine_lws,linear_crt",
+    ],
+)
+def test_a_second_stage_gives_the_cpus_results(tmp_path, keys):
+    data = blobs(tmp_path / "v.npz", count=300, classes=15)
+    for device in ("cuda", "cpu"):
+        words = f"{keys} trials=0 seeds=1 epochs=2 device={device}"
+        assert command("compare", tmp_path / device, data, words) == 0
+    assert_same_runs(tmp_path / "cuda", tmp_path / "cpu", tolerance=1e-3)
+
+
 def test_a_callers_tf32_reaches_no_saved_or_served_logit(vectors, tmp_path, tf32):
     keys = "encoder=mlp head=cosine epochs=2 optim.lr=0.01"
     study = trained(tmp_path / "gpu", vectors, keys)

@@ -17,10 +17,10 @@ defaults:
   - _self_
 
 arms:
-  scale_1: {scale: {value: 1}}
-  scale_2: {scale: {value: 2}}
-  scale_4: {scale: {value: 4}}
-  scale_8: {scale: {value: 8}}
-  scale_16: {scale: {value: 16}}
-  scale_32: {scale: {value: 32}}
-  scale_64: {scale: {value: 64}}
+  scale_1: {scale: {value: 1}, label: "Cosine, scale 1"}
+  scale_2: {scale: {value: 2}, label: "Cosine, scale 2"}
+  scale_4: {scale: {value: 4}, label: "Cosine, scale 4"}
+  scale_8: {scale: {value: 8}, label: "Cosine, scale 8"}
+  scale_16: {scale: {value: 16}, label: "Cosine, scale 16"}
+  scale_32: {scale: {value: 32}, label: "Cosine, scale 32"}
+  scale_64: {scale: {value: 64}, label: "Cosine, scale 64"}

@@ -47,7 +47,7 @@ def test_two_epochs_and_two_more_give_the_weights_of_four(lab, epochs, capsys):
     assert epochs == [0, 1, 2, 3]
     assert lab.sweep(*RUN, f"out={lab.root / 'alone'}") == 0
     assert weights(lab.out) == weights(lab.root / "alone")
-    (record,), (events,) = lab.out.glob("runs/*/run.json"), lab.out.glob("runs/*/events*")
+    (record,), (events,) = lab.out.glob("runs/*/run.json"), lab.out.glob("runs/*/*/events*")
     assert len(json.loads(record.read_text())["curves"]["val_loss"]) == 4
     assert [e.step for e in EventFileLoader(str(events)).Load() if e.step] == [1, 2, 3, 4]
 

@@ -34,7 +34,9 @@ def test_a_run_keeps_its_provenance_and_tensorboard_log(tmp_path):
         "dimension": 64,
         "dtype": "float32",
     }
-    events = EventAccumulator(str(folder), {"histograms": 0}).Reload()
+    events = EventAccumulator(
+        str(folder / "cosine_learned-final-seed0"), {"histograms": 0}
+    ).Reload()
     assert {"train/loss", "val/loss", "val/accuracy", "scale"} <= set(events.Tags()["scalars"])
     assert [row.value for row in events.Scalars("scale")] == pytest.approx(
         record["curves"]["scale"]
@@ -42,7 +44,11 @@ def test_a_run_keeps_its_provenance_and_tensorboard_log(tmp_path):
     assert events.Histograms("feature_norms")[-1].histogram_value.num == 359
     assert events.Histograms("weight_norms")[-1].histogram_value.num == 10
     (settings,) = events.PluginTagToContent("hparams").values()
-    assert parse_session_start_info_plugin_data(settings).hparams["optim.lr"].number_value == 0.05
+    hparams = parse_session_start_info_plugin_data(settings).hparams
+    assert (hparams["optim.lr"].number_value, hparams["arm"].string_value) == (
+        0.05,
+        "cosine_learned",
+    )
 
 
 def test_saved_arrays_are_what_the_saved_weights_give(tmp_path):

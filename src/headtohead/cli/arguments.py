@@ -13,6 +13,7 @@ _COMMON_KEYS = """\
   encoder=NAME   identity, mlp, convnet, resnet20, resnet32, timm, torchvision
   epochs=N  metric=NAME  out=DIR  device=NAME  dry_run=true
 """
+_INFO = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
 _HELP = {
     "compare": (
         "tune, train and test every arm, then give a verdict and a report",
@@ -111,7 +112,21 @@ def _add_arguments(each: dict[str, Any]) -> None:
         add = each[name].add_argument
         add("keys", nargs="*", metavar="key=value")
         add("-m", "--multirun", action="store_true", help="sweep over comma-separated values")
-        add("--config-dir", action="append", default=[], metavar="DIR", help="your own configs")
+        add(
+            "--config-dir",
+            "-cd",
+            action="append",
+            default=[],
+            metavar="DIR",
+            help="your own configs",
+        )
+        add("--config-name", "-cn", metavar="NAME", help="your own primary config, in --config-dir")
+        add(
+            "--cfg", "-c", choices=("job", "hydra", "all"), help="print the config, and run nothing"
+        )
+        add("--resolve", action="store_true", help="with --cfg, resolve its interpolations")
+        add("--package", "-p", metavar="KEY", help="with --cfg, print only this part")
+        add("--info", "-i", nargs="?", const="all", choices=_INFO, help="print how it is composed")
     add = each["report"].add_argument
     add("folders", nargs="+", type=_path, metavar="DIR")
     add("--out", type=_path, metavar="DIR", help="default: the study's own folder")

@@ -39,27 +39,29 @@ def main(words: Sequence[str] | None = None) -> int:
         return 1
 
 
-def _compare(arguments: Namespace) -> int:
+def _compare_or_train(arguments: Namespace) -> int:
     from headtohead.config.composer import composer
     from headtohead.config.invocation import Invocation
+    from headtohead.config.showing import config_text, show_info
 
-    with composer(arguments.config_dir) as hydra:
-        invocation = Invocation("compare", arguments.keys, arguments.multirun, hydra)
+    if (arguments.resolve or arguments.package) and not arguments.cfg:
+        raise InputError("--resolve and --package go with --cfg. Add --cfg job.")
+    with composer(arguments.config_dir, arguments.config_name) as hydra:
+        invocation = Invocation(arguments.command, arguments.keys, arguments.multirun, hydra)
+        if arguments.cfg:
+            print(config_text(invocation, arguments.cfg, arguments.package, arguments.resolve))
+            return 0
+        if arguments.info:
+            show_info(invocation, arguments.info)
+            return 0
+        if arguments.command == "train":
+            from headtohead.cli.train import train
+
+            return train(invocation)
         points = invocation.points()  # before torch is imported: a typo is answered quickly
         from headtohead.cli.compare import compare
 
         return compare(invocation, points)
-
-
-def _train(arguments: Namespace) -> int:
-    from headtohead.config.composer import composer
-    from headtohead.config.invocation import Invocation
-
-    with composer(arguments.config_dir) as hydra:
-        invocation = Invocation("train", arguments.keys, arguments.multirun, hydra)
-        from headtohead.cli.train import train
-
-        return train(invocation)
 
 
 def _report(arguments: Namespace) -> int:
@@ -93,8 +95,8 @@ def _predict(arguments: Namespace) -> int:
 
 
 _COMMANDS = {
-    "compare": _compare,
-    "train": _train,
+    "compare": _compare_or_train,
+    "train": _compare_or_train,
     "report": _report,
     "status": _status,
     "audit": _audit,

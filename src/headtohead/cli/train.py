@@ -18,6 +18,7 @@ from headtohead.study.sweep import Outcome, Point, print_sweep, run_sweep, sweep
 
 # What can change without making it another sweep.
 _INCIDENTAL = {field.name for field in fields(Runtime)} | {"seed", "dry_run", "figures", "launcher"}
+_INCIDENTAL |= {"title", "note"}
 
 
 def train(invocation: Invocation) -> int:

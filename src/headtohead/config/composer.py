@@ -1,6 +1,7 @@
 """Hydra's composition, with its failures turned into one clear message."""
 
 import copy
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -21,6 +22,7 @@ from headtohead.config.requests import data_spec
 from headtohead.data.readers.sources import peek_kind
 from headtohead.errors import InputError, unknown
 
+PRIMARY = "config"
 _NEEDED_GROUPS = ("dataset", "encoder", "head", "scale", "loss", "optim", "arms", "task")
 _EXTRAS = {"joblib": "joblib", "submitit": "slurm", "ray": "ray", "optuna": "optuna"}
 
@@ -33,16 +35,28 @@ def shipped_configs() -> Path:
 
 
 class Composer:
-    def __init__(self, config_dirs: Sequence[Path]) -> None:
-        self.config_dirs = config_dirs
+    def __init__(self, config_dirs: Sequence[Path], config_name: str) -> None:
+        self.config_dirs, self.config_name = config_dirs, config_name
         self.loader = GlobalHydra.instance().config_loader()
         last = SearchPathQuery(provider="schema")
         for folder in config_dirs:
             self.loader.get_search_path().prepend("command-line", f"file://{folder}", anchor=last)
         self.loader.repository.initialize_sources(self.loader.get_search_path())  # type: ignore
+        if not self.loader.repository.config_exists(config_name):  # type: ignore[attr-defined]
+            raise InputError(
+                f"--config-name needs {config_name}.yaml, which no config folder holds. Give its "
+                "folder with --config-dir."
+            )
         self.groups = sorted(set(self.loader.list_groups("")) - {"hydra"})
         self._composed: dict[tuple[str, ...], DictConfig] = {}
         self._default_encoders: dict[str, str] = {}
+        self._resolver_cache: dict[str, Any] = defaultdict(dict)
+
+    @property
+    def flags(self) -> list[str]:
+        """The words of a command that make this composer again."""
+        words = [word for folder in self.config_dirs for word in ("--config-dir", str(folder))]
+        return words if self.config_name == PRIMARY else [*words, "--config-name", self.config_name]
 
     def config(self, overrides: Sequence[Override]) -> DictConfig:
         """The config with its `hydra` node."""
@@ -51,8 +65,21 @@ class Composer:
         return config
 
     def values(self, overrides: Sequence[Override]) -> dict[str, Any]:
-        """The job's own settings as ordinary dicts, with the choices that follow from others."""
+        """`job`, resolved into ordinary dicts."""
+        config = self.job(overrides)
+        OmegaConf.set_cache(config, self._resolver_cache)  # ${now:…} is one time for a whole sweep
+        values = resolved(config)
+        self._resolver_cache = OmegaConf.get_cache(config)
+        return values
+
+    def job(self, overrides: Sequence[Override]) -> DictConfig:
+        """The job's own settings, with the choices that follow from others."""
         whole = self._compose(overrides)
+        if not {"dataset", "encoder"} <= set(whole) and self.config_name != PRIMARY:
+            raise InputError(
+                f"The config {self.config_name} lacks headtohead's defaults. Open it with the "
+                f"line: defaults: [{PRIMARY}, _self_]"
+            )
         config = OmegaConf.masked_copy(whole, [str(key) for key in whole if key != "hydra"])
         _check_arms(overrides, config)
         about_data = [o for o in overrides if o.key.partition(".")[0] in ("data", "dataset")]
@@ -67,10 +94,10 @@ class Composer:
             if config.encoder.get("kind") == "auto":
                 self._choose(config, "encoder", "auto", self._default_encoder(config))
         self._set(config, overrides)
-        return resolved(config)
+        return config
 
-    def _compose(self, overrides: Sequence[Override]) -> DictConfig:
-        """Hydra composes once for each choice of config groups, however many values are swept."""
+    def hydra_words(self, overrides: Sequence[Override]) -> list[str]:
+        """The overrides that Hydra itself is given: its own keys, and the choices of groups."""
         words = []
         for override in filter(self._needs_hydra, overrides):
             if self._is_group(override.key):
@@ -78,9 +105,15 @@ class Composer:
             if override.prefix == "+" and override.key in self.groups:  # Hydra's `+experiment=`
                 override = replace(override, prefix="")
             words.append(str(override))
+        return words
+
+    def _compose(self, overrides: Sequence[Override]) -> DictConfig:
+        """Hydra composes once for each choice of config groups, however many values are swept."""
+        words = self.hydra_words(overrides)
         if tuple(words) not in self._composed:
             with clear_errors():
-                self._composed[tuple(words)] = compose("config", words, return_hydra_config=True)
+                config = compose(self.config_name, words, return_hydra_config=True)
+            self._composed[tuple(words)] = config
         return self._composed[tuple(words)]
 
     def _needs_hydra(self, override: Override) -> bool:
@@ -152,7 +185,7 @@ def resolved(config: DictConfig) -> dict[str, Any]:
 
 
 @contextmanager
-def composer(config_dirs: Sequence[str] = ()) -> Iterator[Composer]:
+def composer(config_dirs: Sequence[str] = (), config_name: str | None = None) -> Iterator[Composer]:
     folders = [Path(folder).expanduser().resolve() for folder in config_dirs]
     for folder in folders:
         if not folder.is_dir():
@@ -162,7 +195,7 @@ def composer(config_dirs: Sequence[str] = ()) -> Iterator[Composer]:
     GlobalHydra.instance().clear()
     try:
         with initialize_config_dir(str(shipped_configs()), "headtohead", version_base="1.3"):
-            yield Composer(folders)
+            yield Composer(folders, (config_name or PRIMARY).removesuffix(".yaml"))
     finally:
         GlobalHydra.instance().hydra = theirs
 

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from omegaconf import DictConfig
 
 from headtohead.config.composer import Composer
+from headtohead.config.hydra_keys import refuse_idle_keys, refuse_idle_settings
 from headtohead.config.overrides import Override, as_typed, command_line, expand, read_words
 from headtohead.config.requests import request_from
 from headtohead.errors import InputError
@@ -17,6 +19,7 @@ from headtohead.spec.study import Request
 class SweepPoint:
     label: str  # the swept values; empty where nothing is swept
     request: Request
+    values: dict[str, Any]  # the same, by key
 
 
 class Invocation:
@@ -29,17 +32,23 @@ class Invocation:
         self.fixed = [override for override in self.given if not override.swept]
         words = [key if isinstance(key, str) else as_typed(key) for key in keys]
         words = [word for word in words if not word.startswith("dry_run=")]
-        words += [word for folder in composer.config_dirs for word in ("--config-dir", str(folder))]
+        words += composer.flags
         self.command = command_line([name, "-m", *words] if sweeping else [name, *words])
 
     @cached_property
     def hydra(self) -> DictConfig:
         """Hydra's own settings: the launcher and the sweeper."""
-        return self.composer.config(self.fixed).hydra
+        refuse_idle_keys([override.key for override in self.given])
+        hydra = self.composer.config(self.fixed).hydra
+        refuse_idle_settings(hydra, [override.key for override in self.given], self._sweeps(hydra))
+        return hydra
 
     @cached_property
     def sweeping(self) -> bool:
-        return self._asked_to_sweep or str(self.hydra.mode).endswith("MULTIRUN")
+        return self._sweeps(self.hydra)
+
+    def _sweeps(self, hydra: DictConfig) -> bool:
+        return self._asked_to_sweep or str(hydra.mode).endswith("MULTIRUN")
 
     @property
     def samples(self) -> bool:
@@ -64,10 +73,14 @@ class Invocation:
         swept = self.swept_keys
         for key in {"out", "dry_run"}.intersection(swept):
             raise InputError(f"{key} cannot be swept. Give it one value.")
-        return [
-            SweepPoint(" ".join(as_typed(o) for o in point if o.key in swept), self.request(point))
-            for point in expand(self.overrides)
-        ]
+        points = []
+        for overrides in expand(self.overrides):
+            own = [override for override in overrides if override.key in swept]
+            label, values = " ".join(map(as_typed, own)), {each.key: each.value for each in own}
+            points.append(SweepPoint(label, self.request(overrides), values))
+        if self.name == "train" and len({point.request.out for point in points}) > 1:
+            raise InputError("train -m keeps its runs in one folder. Use no swept key in out=.")
+        return points
 
     def request(self, overrides: Sequence[Override]) -> Request:
         given = [override.key for override in overrides]

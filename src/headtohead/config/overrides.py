@@ -16,6 +16,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 
+from headtohead.config.requests import TOP_KEYS
 from headtohead.errors import InputError
 from headtohead.spec.limits import LIMITS, check_limit
 from headtohead.spec.parse import flatten
@@ -24,9 +25,13 @@ _PATHS = re.compile(
     r"data|out|(.*\.)?encoder\.weights|"
     r"dataset\.(train|val|test|image_root|(shifted|unseen|episodes)\..+)"
 )
-_TEXT = re.compile(r"dataset\.(\w+_column|group_pattern|separator|decimal|encoding)")
+_TEXT = re.compile(
+    r"title|note|arms\.[^.]+\.label|dataset\.(\w+_column|group_pattern|separator|decimal|encoding)"
+)
 _NAMES = re.compile(r"dataset\.(feature_columns|ignore_columns|held_out|val_classes|test_classes)")
 _QUOTED = re.compile(r"""(['"]).*\1""", re.DOTALL)
+# In `out`, a key or a resolver is interpolated. Any other `${word}` is part of the folder's name.
+_INTERPOLATION = re.compile(rf"\$\{{(\w+[.:]|({'|'.join(TOP_KEYS)})\}})")
 _PARSER = OverridesParser.create()
 _POINTS = "The number of points in a sweep"
 _WORD = re.compile(r"(?P<prefix>~|\+{0,2})(?P<key>[\w./@-]+)(=(?P<value>.*))?", re.DOTALL)
@@ -79,6 +84,25 @@ def read_values(keys: Mapping[str, Any]) -> list[Override]:
     return overrides
 
 
+def read_factors(factors: Mapping[str, Iterable[Any]]) -> list[Override]:
+    """Keys to sweep, given in Python."""
+    overrides = []
+    for key, values in factors.items():
+        each = (
+            []
+            if isinstance(values, str | Mapping) or not isinstance(values, Iterable)
+            else list(values)
+        )
+        if not each or key == "arms":
+            raise InputError(
+                f"{key} cannot be swept over {values!r}. Give a list of values, as in "
+                '{"encoder.dim": [2, 8]}. Arms are compared within each study: give arms=[…].'
+            )
+        read = [read_values({key: value})[0] for value in each]
+        overrides.append(_parsed(read[0].prefix, read[0].key, ",".join(one.text for one in read)))
+    return overrides
+
+
 def _plain(value: Any, key: str, listed: bool = False) -> Any:
     if isinstance(value, list | tuple):
         return [_plain(item, key, listed=True) for item in value]
@@ -112,6 +136,9 @@ def _in_grammar(key: str, value: str, sweeping: bool) -> str:
         names = [name.strip() for name in value.strip("[]").split(",") if name.strip()]
         return f"[{','.join(names)}]"
     already_quoted = bool(_QUOTED.fullmatch(value))
+    interpolated = key == "out" and not already_quoted and _INTERPOLATION.search(value)
+    if interpolated and not Path(value).expanduser().exists():
+        return QuotedString(value, Quote.single).with_quotes()
     if _PATHS.fullmatch(key) and not already_quoted and value != "null":
         several = sweeping and key != "out" and not Path(value).expanduser().exists()
         return ",".join(map(quoted, value.split(",") if several else [value]))
@@ -169,7 +196,7 @@ def _values_of(override: Override) -> list[Override]:
 
 def as_typed(override: Override) -> str:
     """The word that a user would give for this value."""
-    bare = override.text.startswith("'") and "${" not in override.text
+    bare = not override.swept and override.text.startswith("'") and "${" not in override.text
     return f"{override.prefix}{override.key}={override.value}" if bare else str(override)
 
 

@@ -19,10 +19,12 @@ _RECIPE = [field.name for field in fields(Recipe)]
 _RUNTIME = [field.name for field in fields(Runtime) if field.name != "import_paths"]
 _STUDY = ["trials", "tuning", "seed", "metric", "tolerance", "baseline", "accept_data"]
 _REQUEST = ["repeats", "seeds", "dry_run", "figures"]
+_NAMING = ["title", "note"]
 _ADJUSTMENT = ["adjust", "adjust_range"]
 _ARM = [*_RECIPE, "search", *_ADJUSTMENT]
 _STAGES = ["probes", "second_epochs"]
-_TOP = [*_ARM, *_RUNTIME, *_STUDY, *_REQUEST, *_STAGES, "dataset", "data", "arms", "out"]
+_PLAIN = ["dataset", "data", "arms", "out"]
+TOP_KEYS = [*_ARM, *_RUNTIME, *_STUDY, *_REQUEST, *_STAGES, *_NAMING, *_PLAIN]
 _ONLY_COMPARED = {
     "arms",
     "trials",
@@ -50,14 +52,17 @@ def request_from(
 ) -> Request:
     """`given` are the keys set on the command line, and `folders` the user's config folders."""
     for key in values:
-        if key not in _TOP:
-            raise unknown("key", key, {*_TOP, *_GROUPS_WITHOUT_KEYS} - {*_ADJUSTMENT})
-    for key in sorted(set(_TOP) - {*values, "arms", *_ADJUSTMENT}):
+        if key not in TOP_KEYS:
+            raise unknown("key", key, {*TOP_KEYS, *_GROUPS_WITHOUT_KEYS} - {*_ADJUSTMENT})
+    for key in sorted(set(TOP_KEYS) - {*values, "arms", *_ADJUSTMENT}):
         raise InputError(f"{key} cannot be removed. Give it a value, or leave it as it is.")
     study = _pick(values, _STUDY) | {"seeds": 1, "defaults": DEFAULTS}
     request = _pick(values, _REQUEST)
+    naming = _pick(values, _NAMING)
     if comparing:
         arms = _arms(values, given)
+        labels = {name: node.get("label") for name, node in values["arms"].items()}
+        naming["labels"] = {name: text for name, text in labels.items() if text}
     else:
         _refuse_study_keys(given)
         arms = [_arm("run", values, {}, given, tuned=False)]
@@ -66,7 +71,7 @@ def request_from(
     import_paths = [str(folder) for folder in (*folders, Path.cwd())]
     request |= {
         "dataset": data_spec(values),
-        "study": parse(StudySpec, study | {"arms": arms}),
+        "study": parse(StudySpec, study | {"arms": arms, "naming": naming}),
         "runtime": parse(Runtime, _pick(values, _RUNTIME) | {"import_paths": import_paths}),
         "out": values["out"] and str(Path(str(values["out"])).expanduser()),
         "command": command,
@@ -138,8 +143,8 @@ def _arms(values: Values, given: Collection[str]) -> list[ArmSpec]:
                 raise InputError(
                     f"Arm {name} sets task, but all arms answer one question. Set task=."
                 )
-            if key not in (*_ARM, "second"):
-                raise unknown("key", f"arms.{name}.{key}", (f"arms.{name}.{k}" for k in _ARM))
+            if key not in (known := (*_ARM, "second", "label")):
+                raise unknown("key", f"arms.{name}.{key}", (f"arms.{name}.{k}" for k in known))
         arms.append(_staged_arm(name, values, node, given))
     probes = probe_nodes(values["probes"])
     if probes and arms[0].recipe.encoder.fixed:

@@ -137,6 +137,7 @@ class RunSpec:
     data_fingerprint: str
     repeat: int | None = optional()  # draws the split; no part of the run's identity
     parent: Parent | None = optional()
+    arm: str | None = optional()  # names its TensorBoard log; no part of its identity
 
 
 @dataclass(frozen=True)

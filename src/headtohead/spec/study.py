@@ -109,6 +109,20 @@ class ArmSpec:
 
 
 @dataclass(frozen=True)
+class Naming:
+    """The user's own words for a report. No part of any identity."""
+
+    title: str | None = optional()
+    note: str | None = optional()
+    labels: dict[str, str] = optional({})  # for arms, keys and data sets, by name
+
+    def __or__(self, later: "Naming") -> "Naming":
+        return Naming(
+            later.title or self.title, later.note or self.note, self.labels | later.labels
+        )
+
+
+@dataclass(frozen=True)
 class StudySpec:
     """conf/config.yaml has the defaults, and explains them."""
 
@@ -123,6 +137,7 @@ class StudySpec:
     baseline: str | None = optional()  # None: the first arm
     accept_data: bool = optional(False)
     defaults: int = optional(1)
+    naming: Naming = optional(Naming())
 
     def __post_init__(self) -> None:
         require(self.trials >= 0, "trials", self.trials, "0 or more")

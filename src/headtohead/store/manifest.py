@@ -1,6 +1,7 @@
 """The schema of study.json: what was planned in a folder, and what was chosen."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal
 
 from headtohead.cautions import Caution
@@ -8,7 +9,7 @@ from headtohead.spec.fields import optional
 from headtohead.spec.parse import parse, plain
 from headtohead.spec.preparation import Preparation
 from headtohead.spec.run import RunSpec
-from headtohead.spec.study import ArmSpec, StudySpec
+from headtohead.spec.study import ArmSpec, Naming, StudySpec
 from headtohead.store.files import digest
 from headtohead.store.results import Sizes
 
@@ -40,6 +41,12 @@ class DataSummary:
     episode_classes: tuple[str, ...] = optional(())  # those that few-shot episodes test
     episode_examples: int = optional(0)  # of those classes
     fold: bool = optional(False)  # whether other repeats test other examples
+
+    @property
+    def title(self) -> str:
+        """The user's own data goes by its file's name, unless it was given one."""
+        path = self.spec.get("path") or self.spec.get("train")
+        return Path(path).name if self.name == "own" and path else self.name
 
 
 @dataclass(frozen=True)
@@ -157,6 +164,7 @@ class SweepManifest:
     # For each data set, the runs that there were when a report first showed its test results.
     reported: dict[str, list[str]] = field(default_factory=dict)
     defaults: int = optional(1)  # as a study's
+    naming: Naming = optional(Naming())
 
 
 Manifest = StudyManifest | SweepManifest

@@ -3,11 +3,12 @@
 Rates are fractions, angles are degrees, and what is undefined is None.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from headtohead.spec.fields import optional
 from headtohead.spec.parse import parse, plain
+from headtohead.spec.study import Naming
 from headtohead.spec.task import TaskSpec
 from headtohead.store.files import strict
 from headtohead.store.reports import FORMAT
@@ -100,6 +101,7 @@ class Planned(Decision):
     seeds: int  # final runs an arm
     trials: int
     repeats: int = 1
+    scores: dict[str, dict[str, Stat]] = optional({})  # by arm and metric
 
 
 @dataclass
@@ -383,6 +385,17 @@ class Results(Decision):
     exploratory: bool = False
     planned: Planned | None = None
     failures: list[Failure] = field(default_factory=list)
+    naming: Naming = optional(Naming())
+
+    def named(self, naming: Naming) -> "Results":
+        return replace(self, title=naming.title or self.title, naming=self.naming | naming)
+
+
+@dataclass
+class EncoderContrast(Contrast):
+    """One arm in `study`, minus the same arm in the study `baseline`, on the same examples."""
+
+    study: str
 
 
 def as_json(results: Any) -> dict[str, Any]:

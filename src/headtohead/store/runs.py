@@ -17,6 +17,7 @@ from headtohead.spec.run import RunSpec
 from headtohead.store import files
 from headtohead.store.results import Contract
 
+_EVENTS = "events.out.tfevents.0.headtohead"
 FORMAT = 2  # of a study's folder: its manifest and its runs
 Arrays = Mapping[str, np.ndarray]
 
@@ -97,9 +98,9 @@ class RunFolder:
     def weights(self) -> Path:
         return self.path / "weights.safetensors"
 
-    @property
-    def events(self) -> Path:
-        return self.path / "events.out.tfevents.0.headtohead"
+    def events(self, name: str) -> Path:
+        """TensorBoard calls a run by its event file's folder."""
+        return self.path / name / _EVENTS
 
     @property
     def failure_file(self) -> Path:
@@ -181,7 +182,9 @@ class RunFolder:
         self.record_file.unlink(missing_ok=True)
         arrays = [*self.path.glob("*.npz")]
         ours = [p for p in arrays if re.fullmatch(r"val|test|model|steps|extra-\d+", p.stem)]
-        _clear(self.path, [*ours, self.weights, self.events, self.failure_file])
+        for log in list(self.path.glob(f"*/{_EVENTS}")):
+            _clear(log.parent, [log])
+        _clear(self.path, [*ours, self.weights, self.path / _EVENTS, self.failure_file])
 
     def save_failure(self, error: str, traceback: str) -> None:
         files.write_json(self.failure_file, {"error": error, "traceback": traceback})

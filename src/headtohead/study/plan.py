@@ -61,12 +61,19 @@ class Plan:
         recipe = _with(self.arm(arm, repeat), proposal.settings)
         recipe = replace(recipe, epochs=proposal.epochs or recipe.epochs)
         data, number = self.splits[repeat].tuning, self.study.repeat_numbers[repeat]
-        return RunSpec(recipe, TUNING_SEED - repeat, "trial", data, number)
+        return RunSpec(recipe, TUNING_SEED - repeat, "trial", data, number, arm=self._owner(arm))
 
     def final_runs(self, arm: ArmSpec, settings: Settings, repeat: int = 0) -> list[RunSpec]:
         recipe, data = _with(arm, settings), self.splits[repeat].whole
         seeds, number = self.study.final_seeds(repeat), self.study.repeat_numbers[repeat]
-        return [RunSpec(recipe, seed, "final", data, number) for seed in seeds]
+        return [RunSpec(recipe, s, "final", data, number, arm=self._owner(arm.name)) for s in seeds]
+
+    def _owner(self, name: str) -> str:
+        """Arms that differ only in their adjustment share runs, named after the first."""
+        arm = self.arm(name)
+        return next(
+            a.name for a in self.study.arms if (a.recipe, a.search) == (arm.recipe, arm.search)
+        )
 
     def longer(self, final: RunSpec) -> RunSpec:
         """A final run again, with more epochs and no test split."""
@@ -107,6 +114,9 @@ class SecondPlan(Plan):
 
     def arm(self, name: str, repeat: int = 0) -> ArmSpec:
         return self.arms[repeat, name]
+
+    def _owner(self, name: str) -> str:
+        return f"{name}-second"
 
     def trial(self, slot: Slot, proposal: Proposal) -> RunSpec:
         return replace(super().trial(slot, proposal), parent=self.parents[slot][0])

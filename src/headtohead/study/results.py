@@ -2,13 +2,13 @@
 
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import partial
 from statistics import fmean
 from typing import Any
 
 from headtohead.analysis.records import ArmRecord, Evidence, LazyRecords, SeedRecord
-from headtohead.analysis.results import analyse, judge
+from headtohead.analysis.results import analyse
 from headtohead.cautions import Caution
 from headtohead.spec.parse import flatten
 from headtohead.spec.study import FOLDS, SEARCH_KEYS, ArmSpec, Range
@@ -55,11 +55,11 @@ def results_of(saved: Saved) -> Results:
         found += unchecked_budget(tested, decision.comparisons)
         return [_EXPLORATORY, *found] if saved.exploratory else found
 
-    title = f"{data.name}, {encoder.name or encoder.kind}{encoder.depth or ''}"
+    title = f"{data.title}, {encoder.name or encoder.kind}{encoder.depth or ''}"
     evidence = replace(evidence_of(tested), adds_repeats=_adds_repeats(saved))
     results = analyse(evidence, saved.kind, title, given_verdicts)
     sizes = replace(data.sizes, test=results.data.sizes.test or data.sizes.test)
-    about = {"name": data.name, "fingerprint": data.fingerprint, "notes": data.notes}
+    about = {"name": data.title, "fingerprint": data.fingerprint, "notes": data.notes}
     if data.episode_classes:  # the analysis saw only each episode's ways
         splits = [arms[0].reader.data for arms in tested.repeats]
         about["classes"] = list(dict.fromkeys(c for each in splits for c in each.episode_classes))
@@ -72,7 +72,7 @@ def results_of(saved: Saved) -> Results:
         exploratory=saved.exploratory,
         planned=_planned(saved.planned) if saved.planned else None,
         failures=saved.failures,
-    )
+    ).named(tested.naming)
 
 
 def evidence_of(tested: Tested) -> Evidence:
@@ -113,8 +113,10 @@ def _adds_repeats(saved: Saved) -> str | None:
 
 
 def _planned(tested: Tested) -> Planned:
+    then = analyse(evidence_of(tested), "study", "")
     return Planned(
-        **vars(judge(evidence_of(tested))),
+        **{each.name: getattr(then, each.name) for each in fields(Decision)},
+        scores={name: arm.metrics for name, arm in then.arms.items()},
         arms=[arm.spec.name for arm in tested.arms],
         seeds=len(tested.arms[0].finals) * len(tested.repeats),
         trials=tested.arms[0].first.trials,

@@ -90,4 +90,5 @@ def tested_in(folder: StudyFolder, manifest: StudyManifest, round_: Round) -> Te
         study.tuning,
         faulty[0] if len(faulty) >= majority(len(repeats)) else (),
         study.accept_data,
+        study.naming,
     ).against(study.baseline)

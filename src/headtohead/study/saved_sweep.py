@@ -148,7 +148,14 @@ def _tested(
         *unmatched("The seeds are", arms, [sorted(by_seed) for _, by_seed in chosen]),
     ] or unmatched("The number of runs is", arms, [group.runs for group in groups])
     warning = _SAME_SEEDS if any(arm.candidates for arm in arms) else _UNTUNED
-    return Tested([arms], manifest.tolerance, [*reasons, *unequal], [warning], manifest.defaults)
+    return Tested(
+        [arms],
+        manifest.tolerance,
+        [*reasons, *unequal],
+        [warning],
+        manifest.defaults,
+        naming=manifest.naming,
+    )
 
 
 def _choose(group: _Group, reader: RunReader, metric: str) -> tuple[TestedArm, dict[int, str]]:

@@ -1,7 +1,7 @@
 """The protocol of `train`: runs as they were asked for, kept in a sweep's folder."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from headtohead.errors import InputError
@@ -12,6 +12,7 @@ from headtohead.store.destination import check_space
 from headtohead.store.manifest import SweepManifest, SweepRun
 from headtohead.store.runs import run_id
 from headtohead.store.studies import StudyFolder, check_apart
+from headtohead.study.describe import short_name
 from headtohead.study.preparation import Prepared
 from headtohead.study.reader import RunReader
 from headtohead.study.select import score
@@ -29,7 +30,8 @@ class Point:
     @cached_property
     def run(self) -> RunSpec:
         plan = self.prepared.plan
-        return plan.final_runs(plan.study.arms[0], {})[0]
+        run = plan.final_runs(plan.study.arms[0], {})[0]
+        return replace(run, arm=short_name(run.recipe))
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ def run_sweep(
         _check_folder(points, folder)
         study = points[0].prepared.plan.study
         manifest.metric, manifest.tolerance = study.metric, study.tolerance
-        manifest.defaults = study.defaults
+        manifest.defaults, manifest.naming = study.defaults, manifest.naming | study.naming
         manifest.command = points[0].prepared.request.command
         for group in groups:
             (data,) = group[0].prepared.save_data(folder)

@@ -1,14 +1,14 @@
 """Finished runs as the arms of a comparison. Saved files are all that this needs."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
 from headtohead.analysis.records import SeedRecord
 from headtohead.cautions import Caution
 from headtohead.errors import unknown
-from headtohead.spec.study import ArmSpec
+from headtohead.spec.study import ArmSpec, Naming
 from headtohead.store.manifest import Candidate, Choice, Score
 from headtohead.store.results import Failure, Scope
 from headtohead.store.runs import RunRecord
@@ -97,6 +97,7 @@ class Tested:
     tuning: str = "full"
     faults: Sequence[Caution] = ()  # those of the data that most repeats have
     accept_data: bool = False
+    naming: Naming = field(default_factory=Naming)
 
     @property
     def arms(self) -> Sequence[TestedArm]:

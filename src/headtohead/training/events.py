@@ -1,8 +1,8 @@
 """TensorBoard's event file for a run, written from its history."""
 
+import re
 import time
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from tensorboard.compat.proto.event_pb2 import Event
@@ -13,14 +13,15 @@ from torch.utils.tensorboard.summary import hparams
 from headtohead.spec.parse import flatten, plain
 from headtohead.spec.run import RunSpec
 from headtohead.store.files import cannot_write
+from headtohead.store.runs import RunFolder
 from headtohead.training.history import History
 
 
 class EventLog:
     """The first flush starts the file anew, so that a resumed run repeats no row."""
 
-    def __init__(self, path: Path, spec: RunSpec) -> None:
-        self.path, self.spec = path, spec
+    def __init__(self, folder: RunFolder, spec: RunSpec) -> None:
+        self.path, self.spec = folder.events(_name(spec)), spec
         self.epochs_written: int | None = None
 
     def flush(self, history: History) -> None:
@@ -44,6 +45,8 @@ class EventLog:
         yield Event(file_version="brain.Event:2")
         values = {
             **flatten(plain(self.spec.recipe)),
+            "arm": self.spec.arm,
+            "repeat": None if self.spec.repeat is None else self.spec.repeat + 1,
             "seed": self.spec.seed,
             "role": self.spec.role,
         }
@@ -55,6 +58,13 @@ class EventLog:
         # Only the session's start: TensorBoard infers the columns from the runs that it finds.
         _, start, _ = hparams(settings, {})
         yield Event(summary=start)
+
+
+def _name(spec: RunSpec) -> str:
+    """As in `cosine_learned-final-repeat1-seed0`."""
+    repeat = "" if spec.repeat is None else f"-repeat{spec.repeat + 1}"
+    arm = re.sub(r"[^\w.-]+", "_", spec.arm or "run")[:80]
+    return f"{arm}-{spec.role}{repeat}-seed{spec.seed}"
 
 
 def _summary(history: History, epoch: int) -> Any:

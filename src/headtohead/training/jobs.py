@@ -138,7 +138,7 @@ def _event_logs(job: Job, stack: Stack) -> list["EventLog"]:
     from headtohead.training.events import EventLog  # only now is TensorBoard needed
 
     specs = [bundle.specs[member] for bundle, member, _ in stack.members()]
-    return [EventLog(RunFolder(job.root, run_id(spec)).events, spec) for spec in specs]
+    return [EventLog(RunFolder(job.root, run_id(spec)), spec) for spec in specs]
 
 
 def _flush(logs: Sequence["EventLog"], stack: Stack) -> None:

@@ -17,6 +17,7 @@ _HOMES = {
     "ScheduledScale": "models.scales",
     "AdaCosScale": "models.scales",
     "compare": "api",
+    "sweep": "api",
     "audit": "auditing.api",
     "load": "serving.model",
     "Result": "study.result",

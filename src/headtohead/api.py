@@ -1,16 +1,17 @@
-"""`compare` as a Python function."""
+"""`compare` and its sweeps as Python functions."""
 
 import os
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from headtohead.config.composer import composer
 from headtohead.config.invocation import Invocation
-from headtohead.config.overrides import read_values
+from headtohead.config.overrides import read_factors, read_values
 from headtohead.errors import InputError, RunError
-from headtohead.launch.studies import run_one
+from headtohead.launch.studies import run_one, run_several
 from headtohead.prose import counted
 from headtohead.store.results import as_json
-from headtohead.study.result import Result
+from headtohead.study.result import Result, SweepResult
 
 
 def compare(*, config_dir: str | os.PathLike[str] | None = None, **keys: Any) -> Result | None:
@@ -44,11 +45,41 @@ def compare(*, config_dir: str | os.PathLike[str] | None = None, **keys: Any) ->
         invocation = Invocation("compare", read_values(keys), False, hydra)
         point, *others = invocation.points()
         if others:
-            raise InputError("That preset is a sweep of studies. Run it from the command line.")
+            raise InputError("That preset is a sweep of studies. Run it with sweep({}, …).")
         done = run_one(invocation, point)
-    if done.page is None:
+    if done is None:
         return None
-    (results,) = done.studies.values()
-    if failed := results.failures:
+    if failed := done.results.failures:
         raise RunError(f"{counted(len(failed), 'run')} failed: {failed[0].error} See {done.page}")
-    return Result(as_json(results), done.page.parent)
+    return Result(as_json(done.results), done.page.parent)
+
+
+def sweep(
+    factors: Mapping[str, Iterable[Any]],
+    /,
+    *,
+    config_dir: str | os.PathLike[str] | None = None,
+    **keys: Any,
+) -> SweepResult | None:
+    """Run `compare` for every combination of values, and report them together: `compare -m`.
+
+    Args:
+        factors: The values of each swept key, as in `{"encoder.dim": [2, 8]}`.
+        config_dir: The folder of your own configs and code.
+        **keys: The keys that all studies share, as for `compare`. Each study gets a folder under
+            `out`. With `dry_run=True` the plans are printed, and None is returned.
+
+    Raises:
+        InputError: For bad input in any study, before any training.
+        RuntimeError: Where a run failed.
+    """
+    with composer([os.fspath(config_dir)] if config_dir else []) as hydra:
+        invocation = Invocation(
+            "compare", [*read_values(keys), *read_factors(factors)], True, hydra
+        )
+        done = run_several(invocation, invocation.points())
+    if done.failed:
+        raise RunError("Some runs failed. `headtohead status FOLDER` lists them.")
+    if done.overview is None or done.page is None:
+        return None
+    return SweepResult(done.overview.results(), done.page.parent)

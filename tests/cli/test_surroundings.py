@@ -100,6 +100,6 @@ def test_report_on_a_sweep_of_studies_gives_the_same_table_again(tmp_path):
     lab = Lab(tmp_path)
     assert lab.compare("-m", "encoder.dim=8,2,4", "trials=1", "epochs=1") == 0
     before = (lab.out / "tables" / "main.tex").read_text()
-    assert before.index("encoder.dim=8") < before.index("encoder.dim=2")
+    assert before.index("\n8 & Linear") < before.index("\n2 & Linear")
     assert main(["report", str(lab.out)]) == 0
     assert (lab.out / "tables" / "main.tex").read_text() == before

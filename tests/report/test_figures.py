@@ -11,10 +11,11 @@ from headtohead.errors import InputError
 from headtohead.report import style
 from headtohead.report.charts import CHARTS, build_charts
 from headtohead.report.charts.model import CSV_HEADER, rows
-from headtohead.report.drawing.figure import WIDTHS, Pen, draw, saved
+from headtohead.report.drawing.figure import Pen, draw, saved
 from headtohead.report.drawing.lettering import Lettering
 from tests.report.builders import AWKWARD, everything, read_csv, scale_study, study, view_of
 
+WIDTHS = {"narrow": 3.25, "wide": 6.75}
 LONG_ARMS = ("linear", *(f"cosine_with_a_learned_scale_and_margin_{n}" for n in range(11)))
 LONG_CLASSES = tuple(f"Alphabet_of_the_Magi/character{n:02}" for n in range(20))
 
@@ -23,7 +24,7 @@ def drawn(results, name, width="wide"):
     findings = view_of(results)
     stand_ins = {label: f"#{index}" for index, label in enumerate(findings.classes)}
     pen = Pen(style.looks(list(findings.arms)), Lettering(stand_ins))
-    return draw(CHARTS[name](findings), width, pen)
+    return draw(CHARTS[name](findings), WIDTHS[width], pen)
 
 
 def numbers(results, name):

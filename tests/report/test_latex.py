@@ -86,4 +86,4 @@ def test_long_and_wide_tables_are_split_to_fit_the_page(tmp_path, build, only):
     ]
     text = compiled(tmp_path, parts)
     assert all(name.replace(" ", "") in text for name in results["data"]["classes"])
-    assert all(arm in text for arm in results["arms"])
+    assert all(view_of(results).label(arm).replace(" ", "") in text for arm in results["arms"])

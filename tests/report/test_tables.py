@@ -12,7 +12,7 @@ def tables_of(results):
 
 
 def bold_arms(table):
-    return [row[0].text for row in table.rows if any(cell.bold for cell in row)]
+    return [row[0].value for row in table.rows if any(cell.bold for cell in row)]
 
 
 def with_verdicts(*verdicts):
@@ -125,7 +125,7 @@ def test_methods_name_an_arms_own_training():
     text = methods(view_of(results))
     assert "best validation NLL was tested" in text
     assert (
-        "cosine_learned used sampling=class_balanced." in text and "cosine_fixed used" not in text
+        "learned scale” used class-balanced sampling." in text and "fixed scale” used" not in text
     )
 
 
@@ -137,4 +137,4 @@ def test_methods_claim_nothing_that_did_not_happen():
     assert "No setting was tuned" in text and "over test examples only" in text
     assert "Bonferroni" not in text and "smoothing" not in text
     results["arms"]["linear"]["trials"] = 4
-    assert "differed (4 for linear and 0 for cosine_fixed)" in methods(view_of(results))
+    assert "differed (4 for Linear and 0 for “Cosine, fixed scale”)" in methods(view_of(results))

@@ -8,11 +8,13 @@ import pytest
 from rich.console import Console
 
 from headtohead.analysis.metrics import METRICS
+from headtohead.report import write
+from headtohead.report.charts import build_charts
 from headtohead.report.overview import Overview
-from headtohead.report.tables import TABLES
+from headtohead.report.tables import TABLES, build_tables
 from headtohead.report.tables.model import stat_cells
 from headtohead.report.terminal import print_overview, print_summary
-from headtohead.report.write import report_names, write_overview
+from headtohead.report.write import report_names
 from headtohead.store.results import Stat, from_json
 from tests.analysis.builders import analyse, evidence_of
 from tests.report.builders import (
@@ -31,7 +33,7 @@ def contents(folder):
 
 
 def typed(studies):
-    return {name: from_json(values) for name, values in studies.items()}
+    return Overview({name: from_json(values) for name, values in studies.items()})
 
 
 def printed(show, results, page, width=80):
@@ -100,7 +102,7 @@ def test_sections_with_no_data_are_left_out(tmp_path):
 def test_an_arm_whose_seeds_all_diverged_is_shown(tmp_path, arm):
     results = study(3, 2, 2, diverged=((arm, 0), (arm, 1)), features=False, curves=False)
     html = write_report(results, tmp_path).read_text(encoding="utf-8")
-    name = list(results["arms"])[arm]
+    name = ["Linear", "“Cosine, fixed scale”"][arm]
     assert f"2 seeds of {name} diverged" in html
     assert read_csv(tmp_path / "tables" / "main.csv")[arm]["accuracy"] == ""
 
@@ -108,10 +110,11 @@ def test_an_arm_whose_seeds_all_diverged_is_shown(tmp_path, arm):
 def test_the_report_needs_neither_torch_nor_pyplot(tmp_path):
     (tmp_path / "in.json").write_text(json.dumps(swept("encoder.dim", (2, 8))))
     code = (
-        "import json, pathlib, sys; from headtohead.report.write import write_overview;"
+        "import json, pathlib, sys; from headtohead.report.write import write_report;"
+        "from headtohead.report.overview import Overview;"
         "from headtohead.store.results import from_json;"
         "studies = {k: from_json(v) for k, v in json.load(open('in.json')).items()};"
-        "write_overview(studies, pathlib.Path('out'));"
+        "write_report(Overview(studies), pathlib.Path('out'));"
         "print({'torch', 'pandas', 'matplotlib.pyplot'} & set(sys.modules))"
     )
     done = subprocess.run(
@@ -148,7 +151,7 @@ def test_the_summary_says_how_arms_were_unmatched(tmp_path):
 
 def test_a_sweep_of_one_number_is_plotted_in_its_order(tmp_path):
     studies = swept("encoder.dim", (32, 2, 8))
-    page = write_overview(typed(studies), tmp_path, figures=False)
+    page = write.write_report(typed(studies), tmp_path, figures=False)
     points = read_csv(tmp_path / "figures" / "sweep.csv")
     line = [(p["x"], float(p["y"])) for p in points if p["series"] == "difference"][:3]
     assert line == [
@@ -159,28 +162,27 @@ def test_a_sweep_of_one_number_is_plotted_in_its_order(tmp_path):
 
 
 def test_no_line_is_drawn_where_more_than_one_number_changed():
-    studies = swept("encoder.dim", (2, 8))
-    studies["encoder.dim=8"]["protocol"]["shared"]["batch_size"] = 64
-    assert list(Overview(typed(studies)).charts()) == ["difference"]
-    studies = swept("encoder.dim", (2, 8))
-    studies["encoder.dim=8"]["data"]["name"] = "other"
-    assert list(Overview(typed(studies)).charts()) == ["difference"]
-    assert list(Overview(typed(swept("encoder.kind", ("mlp", "convnet")))).charts()) == [
-        "difference"
-    ]
-    assert list(Overview(typed(swept("encoder.frozen", (False, True)))).charts()) == ["difference"]
+    batches, data = swept("encoder.dim", (2, 8)), swept("encoder.dim", (2, 8))
+    batches["encoder.dim=8"]["protocol"]["shared"]["batch_size"] = 64
+    data["encoder.dim=8"]["data"]["name"] = "other"
+    kinds, switches = (
+        swept("encoder.kind", ("mlp", "convnet")),
+        swept("encoder.frozen", (False, True)),
+    )
+    for studies in (batches, data, kinds, switches, swept("dataset.seed", (0, 1))):
+        assert list(build_charts(typed(studies))) == ["sweep_grid", "difference"]
 
 
 def test_an_overview_keeps_metrics_apart_and_reports_what_was_planned(tmp_path):
     studies = {"a": changed_after_test(), "b": study(arms=2, seeds=2, metric="nll")}
-    overview = Overview(typed(studies | {"c": bare_logits()}))
-    assert [panel.x.factor for panel in overview.charts()["difference"].panels] == [100, 1]
+    overview = typed(studies | {"c": bare_logits()})
+    assert [panel.x.factor for panel in build_charts(overview)["difference"].panels] == [100, 1]
     assert overview.results()["comparisons"][0] == {
         "study": "a",
         **studies["a"]["planned"]["comparisons"][0],
     }
     assert "only the planned result" in overview.cautions[0]
-    assert len(overview.table().rows) == 5
+    assert len(build_tables(overview)["main"].rows) == 5
 
 
 def test_the_list_of_names_holds_all_that_a_report_writes(full_report):

@@ -28,7 +28,7 @@ examples:
   headtohead compare data=embeddings.parquet dry_run=true
   headtohead compare data=photos encoder=timm encoder.name=resnet18.a1_in1k
   headtohead compare experiment=ablation
-  headtohead compare -m encoder.dim=2,8,32
+  headtohead compare -m encoder.dim=2,8,32 dataset.per_class=5,20
 
 Repeat a command to resume it, or to add repeats, seeds, trials or arms.""",
     ),
@@ -46,7 +46,9 @@ examples:
         "rebuild tables and figures from saved studies or sweeps",
         """examples:
   headtohead report outputs/sweep
-  headtohead report outputs/cats outputs/dogs --out outputs/both""",
+  headtohead report outputs/cats outputs/dogs --out outputs/both
+  headtohead report outputs/sweep --width 5.5 --label "cosine_learned=Cosine (ours)"\
+""",
     ),
     "audit": (
         "analyse the saved logits of models trained elsewhere",
@@ -131,6 +133,16 @@ def _add_arguments(each: dict[str, Any]) -> None:
     add("folders", nargs="+", type=_path, metavar="DIR")
     add("--out", type=_path, metavar="DIR", help="default: the study's own folder")
     add("--baseline", metavar="NAME", help="set the other arms against this one, as exploratory")
+    add(
+        "--label",
+        action="append",
+        default=[],
+        metavar="NAME=TEXT",
+        help="what to print for an arm, a swept key, a data set or an encoder",
+    )
+    add("--title", metavar="TEXT", help="of the report")
+    add("--width", type=float, metavar="INCHES", help="of the paper's text (default: 6.75)")
+    add("--against", metavar="KEY", help="the factor on a sweep's x axis")
     add = each["audit"].add_argument
     add("files", nargs="*", type=_path, metavar="FILE", help="each is an arm, named by its stem")
     add("--arm", nargs="+", action="append", default=[], metavar=("NAME", "FILE"))

@@ -11,11 +11,11 @@ from headtohead.report.terminal import print_overview, print_summary
 
 def compare(invocation: Invocation, points: Sequence[SweepPoint]) -> int:
     """Returns the exit status."""
-    done = (
-        run_several(invocation, points) if invocation.sweeping else run_one(invocation, points[0])
-    )
-    if done.page and invocation.sweeping:
-        print_overview(done.studies, done.page, Console())
-    elif done.page:
-        print_summary(next(iter(done.studies.values())), done.page, Console())
-    return int(done.failed > 0 or any(results.failures for results in done.studies.values()))
+    if invocation.sweeping:
+        swept = run_several(invocation, points)
+        if swept.overview and swept.page:
+            print_overview(swept.overview, swept.page, Console())
+        return int(swept.failed)
+    if done := run_one(invocation, points[0]):
+        print_summary(done.results, done.page, Console())
+    return int(bool(done and done.results.failures))

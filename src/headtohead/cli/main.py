@@ -67,7 +67,7 @@ def _compare_or_train(arguments: Namespace) -> int:
 def _report(arguments: Namespace) -> int:
     from headtohead.cli.saved import report
 
-    return report(arguments.folders, arguments.out, arguments.baseline)
+    return report(arguments)
 
 
 def _status(arguments: Namespace) -> int:

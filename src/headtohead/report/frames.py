@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from headtohead.report.view import View
+from headtohead.report.overview import Overview
+from headtohead.report.view import View, verdict_word
 from headtohead.spec.parse import plain
 from headtohead.store.results import (
     Comparison,
@@ -78,6 +79,37 @@ def _extras(view: View) -> Rows:
         about = {key: getattr(extra, key) for key in ("kind", "corruption", "severity")}
         for arm, stats in extra.arms.items():
             yield from ({"set": extra.name, **about, **row} for row in _by_seed(view, arm, stats))
+
+
+def tidy(overview: Overview) -> Rows:
+    """One row for each study and arm: its factors, its comparison, and the mean of every metric."""
+    for study, view in overview.studies.items():
+        measured = dict.fromkeys(name for arm in view.arms.values() for name in arm.metrics)
+        for arm in view.headline_arms:
+            score, entry = view.headline_stat(arm, view.deciding.name), overview.entry(study, arm)
+            low, high = (entry.interval if entry else None) or (None, None)
+            row = point(overview, study) | {
+                "arm": arm,
+                "label": overview.label(arm),
+                "baseline": view.headline.baseline,
+                "metric": view.deciding.name,
+                "score": score.mean,
+                "score_std": score.std,
+                "difference": entry.difference if entry else None,
+                "low": low,
+                "high": high,
+                "verdict": verdict_word(entry) if entry else "baseline",
+                "scope": view.headline.scope,
+            }
+            yield row | {name: view.headline_stat(arm, name).mean for name in measured}
+
+
+def point(overview: Overview, study: str) -> dict[str, Any]:
+    return {factor.key: factor.values[study] for factor in overview.factors} | {"study": study}
+
+
+def columns_of(rows: Sequence[Mapping[str, Any]], first: Sequence[str] = ()) -> list[str]:
+    return list(dict.fromkeys([*first, *(key for row in rows for key in row)]))
 
 
 # Each frame's rows, and the columns that it always has. `trials` adds its settings.

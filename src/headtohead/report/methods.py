@@ -1,13 +1,19 @@
 """The methods paragraph. Each sentence is left out unless the results show that it is true."""
 
+from collections.abc import Iterator
+
 from headtohead.prose import counted, listed
-from headtohead.report.tables.outcome import planned_runs, settings_text
-from headtohead.report.view import View, setting_label
+from headtohead.report import digits
+from headtohead.report.names import in_sentence, key_label
+from headtohead.report.overview import Overview
+from headtohead.report.tables.outcome import planned_runs
+from headtohead.report.view import View
 from headtohead.spec.fields import Part, plays
 from headtohead.spec.run import Recipe
 from headtohead.spec.study import FOLDS
 
 _OPTIMISERS = {"sgd": "SGD", "adamw": "AdamW"}
+_SAMPLING = {"class_balanced": "class-balanced sampling", "instance": "ordinary sampling"}
 _SCOPES = {
     "splits": "for fresh data of this kind and amount",
     "training_pool": "for this pool of training data",
@@ -21,15 +27,54 @@ _AUGMENTATIONS = {
 
 
 def methods(view: View) -> str:
-    parts = (_arms, _data, _encoder, _training, _tuning, _seeds, _intervals, _caveats, _software)
-    return " ".join(filter(None, (part(view) for part in parts)))
+    return " ".join(filter(None, _sentences(view)))
+
+
+def sweep_methods(overview: Overview) -> str:
+    """What all studies have in common, and the rest for the first of them."""
+    varied = [
+        f"{in_sentence(factor.label)} ({', '.join(map(factor.text, factor.levels))})"
+        for factor in overview.factors
+    ]
+    first = next(iter(overview.studies))
+    parts = list(zip(*map(_sentences, overview.studies.values()), strict=True))
+    common = [each[0] for each in parts if len(set(each)) == 1]
+    own = [each[0] for each in parts if len(set(each)) > 1 and each[0]]
+    lead = (
+        f"We ran {len(overview.studies)} separate studies, which differed in {listed(varied)}; "
+        "no interval is corrected for their number."
+    )
+    if own:
+        own.insert(
+            0,
+            f"The following varied, and is given for the first study "
+            f"({overview.study_label(first)}).",
+        )
+    return " ".join(filter(None, [lead, *common, *own]))
+
+
+def _sentences(view: View) -> list[str]:
+    parts = (
+        _arms,
+        _data,
+        _encoder,
+        _training,
+        _treatments,
+        _tuning,
+        _ranges,
+        _seeds,
+        _intervals,
+        _caveats,
+        _software,
+    )
+    return [part(view) for part in parts]
 
 
 def _arms(view: View) -> str:
     def described(name: str) -> str:
         arm = view.arms[name]
         words = [text.rstrip(".") for text in (arm.description, arm.note) if text]
-        return f"{name} ({'; '.join(words)})" if words else name
+        return f"{view.quoted(name)} ({'; '.join(words)})" if words else view.quoted(name)
 
     others = [described(name) for name in view.arms if name != view.baseline]
     if not others:
@@ -46,28 +91,44 @@ def _data(view: View) -> str:
         "test": None if folds else sizes.test,
     }
     counts = [f"{size:,} {word}" for word, size in splits.items() if size]
-    text = f"The data ({view.data.name}) had {len(view.classes):,} classes"
+    text = f"The data ({view.label(view.data.name)}) had {len(view.classes):,} classes"
     text += f", with {listed(counts)} examples" if counts else ""
     text += f" in the first repeat; {sizes.test:,} examples were tested in all." if folds else "."
     if (ratio := view.shared.get("dataset.imbalance_ratio") or 1) > 1:
         text += f" The training set was cut to a long tail with imbalance ratio {ratio:g}."
+    if most := view.shared.get("dataset.per_class"):
+        text += f" Training kept at most {counted(most, 'example')} of each class."
     return text
 
 
 def _encoder(view: View) -> str:
     shared = view.shared
-    name = shared.get("encoder.name") or shared.get("encoder.kind")
-    if not name:
+    if not (name := view.encoder):
         return ""
     dimension = view.data.dimension or shared.get("encoder.dim")
     features = f"{dimension:,}-dimensional features" if dimension else "features"
     centred = ", centred on their training mean" if shared.get("encoder.centre") else ""
     prepared = _preparation(view)
-    if name == "identity":
+    if name == "identity" and not shared.get("encoder.dim"):
         return f"{prepared}The heads took the {features}{'' if prepared else ' as given'}{centred}."
-    name += str(shared.get("encoder.depth") or "")
-    state = "frozen" if shared.get("encoder.frozen") else "trained with the head"
-    return f"{prepared}The encoder ({name}, {state}) gave {features}{centred}."
+    about = ["one linear layer" if name == "identity" else view.label(name), *_size(view)]
+    about.append("frozen" if shared.get("encoder.frozen") else "trained with the head")
+    return f"{prepared}The encoder ({'; '.join(about)}) gave {features}{centred}."
+
+
+def _size(view: View) -> Iterator[str]:
+    shared, cost = view.shared, view.arms[view.baseline].cost
+    if channels := shared.get("encoder.channels"):
+        yield f"convolutions of {listed([str(each) for each in channels])} channels"
+    if hidden := shared.get("encoder.hidden"):
+        layers = "a hidden layer" if len(hidden) == 1 else "hidden layers"
+        yield f"{layers} of {listed([str(each) for each in hidden])} units"
+    if dropout := shared.get("encoder.dropout"):
+        yield f"dropout {dropout:g}"
+    if side := shared.get("encoder.image_size"):
+        yield f"inputs of {side} × {side} pixels"
+    if cost and cost.parameters > cost.head_parameters:
+        yield counted(cost.parameters - cost.head_parameters, "trained parameter")
 
 
 def _preparation(view: View) -> str:
@@ -83,7 +144,7 @@ def _fixed_setting(view: View, name: str) -> str:
     """An optimiser's setting, where every arm was given it and ran with it."""
     value = view.shared.get(f"optim.{name}")
     used = {(arm.chosen).get(name) for arm in view.arms.values()}
-    return f"{setting_label(name).lower()} {value:g}" if value and used == {value} else ""
+    return f"{_setting(view, name)} {value:g}" if value and used == {value} else ""
 
 
 def _schedule(view: View) -> str:
@@ -117,7 +178,7 @@ def _training(view: View) -> str:
         _schedule(view),
         warmup and f"{warmup:g} warm-up {'epoch' if warmup == 1 else 'epochs'}",
         augment and augment != "none" and _AUGMENTATIONS.get(augment, augment),
-        shared.get("sampling") == "class_balanced" and "class-balanced sampling",
+        shared.get("sampling") == "class_balanced" and _SAMPLING["class_balanced"],
         smoothing and f"label smoothing {smoothing:g}",
         shared.get("precision") and f"{shared['precision']} precision",
     ]
@@ -128,15 +189,34 @@ def _training(view: View) -> str:
     elif checkpoint:
         metric = view.metric(checkpoint.removeprefix("best_"))
         text += f" The epoch with the best validation {metric.noun} was tested."
-    for arm, differences in view.having(lambda arm: arm.differences).items():
-        own = {key: value for key, value in differences.items() if not _described(key)}
-        if own:
-            text += f" Unlike the baseline, {arm} used {settings_text(own)}."
     return text
 
 
+def _setting(view: View, key: str) -> str:
+    return in_sentence(key_label(key, view.labels))
+
+
+def _treatments(view: View) -> str:
+    sentences = []
+    for arm, differences in view.having(lambda arm: arm.differences).items():
+        own = [
+            _SAMPLING[value]
+            if key == "sampling"
+            else f"{_setting(view, key)} {digits.brief(value)}"
+            for key, value in differences.items()
+            if not _described(key)
+        ]
+        if own:
+            sentences.append(f"Unlike the baseline, {view.quoted(arm)} used {listed(own)}.")
+    if adjusted := [view.quoted(arm) for arm in view.having(lambda arm: arm.adjust)]:
+        sentences.append(f"For {listed(adjusted)}, validation chose the adjustment's strength.")
+    return " ".join(sentences)
+
+
 def _described(key: str) -> bool:
-    return key == "adjust" or plays(Recipe, key, Part.DESCRIBED)
+    return key in ("adjust", "head.own.target", "head.own.source") or plays(
+        Recipe, key, Part.DESCRIBED
+    )
 
 
 def _tuning(view: View) -> str:
@@ -148,22 +228,33 @@ def _tuning(view: View) -> str:
     if len(set(trials.values())) == 1:
         text = f"Every arm had {counted(trials[view.baseline], 'tuning trial')}"
     else:
-        counts = [f"{count} for {name}" for name, count in trials.items()]
+        counts = [f"{count} for {view.quoted(name)}" for name, count in trials.items()]
         text = f"The numbers of tuning trials differed ({listed(counts)})"
-    searched = dict.fromkeys(
-        name for each in view.having(lambda arm: arm.search).values() for name in each
-    )
-    if searched:
-        common = [n for n in searched if all(n in (a.search) for a in view.arms.values())]
-        words = [
-            setting_label(n).lower() + ("" if n in common else " (where an arm tunes it)")
-            for n in searched
-        ]
-        text += f" over {listed(words)}"
     text += f", and settings were chosen by validation {view.deciding.noun}."
     if view.results.protocol and view.results.protocol.tuning == "halving":
         text += " Each trial ran for a quarter of the epochs, and each arm's best quarter for all."
     return text
+
+
+def _ranges(view: View) -> str:
+    """Each range once, with its arms unless all arms have it."""
+    drawn = view.results.kind == "study"
+    sharing: dict[str, list[str]] = {}
+    for name, search in view.having(lambda arm: arm.search if arm.trials else None).items():
+        for setting, span in search.items():
+            ends = f"from {digits.brief(span.low)} to {digits.brief(span.high)}"
+            ends += " (on a linear scale)" if drawn and not span.log else ""
+            text = f"{_setting(view, setting)} {ends}"
+            sharing.setdefault(text, []).append(view.quoted(name))
+    ranges = [
+        text if len(arms) == len(view.arms) else f"{text} for {listed(arms)}"
+        for text, arms in sharing.items()
+    ]
+    if not ranges:
+        return ""
+    if not drawn:
+        return f"The settings tried spanned: {'; '.join(ranges)}."
+    return f"Trials were quasi-random (Sobol), on a log scale, over: {'; '.join(ranges)}."
 
 
 def _seeds(view: View) -> str:
@@ -207,7 +298,7 @@ def _intervals(view: View) -> str:
 
 def _caveats(view: View) -> str:
     sentences = [
-        f"{counted(len(seeds), 'seed')} of {arm} diverged."
+        f"{counted(len(seeds), 'seed')} of {view.quoted(arm)} diverged."
         for arm, seeds in view.having(lambda arm: arm.diverged_seeds).items()
     ]
     if failures := view.results.failures:

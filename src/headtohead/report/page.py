@@ -12,8 +12,9 @@ from headtohead.prose import counted
 from headtohead.report import digits, escaping
 from headtohead.report.charts.model import Chart
 from headtohead.report.charts.parts import MOST_ARMS
-from headtohead.report.methods import methods
+from headtohead.report.methods import methods, sweep_methods
 from headtohead.report.overview import Overview
+from headtohead.report.tables.formats import spans
 from headtohead.report.tables.model import Cell, Table
 from headtohead.report.view import View
 
@@ -129,8 +130,13 @@ def _facts(view: View) -> list[str]:
     ]
 
 
-def overview_page(overview: Overview, pictures: Mapping[str, Picture], table: Table) -> str:
-    return render("overview.html", overview=overview, pictures=pictures, table=table)
+def overview_page(
+    overview: Overview, pictures: Mapping[str, Picture], tables: Mapping[str, Table]
+) -> str:
+    paragraph = sweep_methods(overview)
+    return render(
+        "overview.html", overview=overview, pictures=pictures, tables=tables, methods=paragraph
+    )
 
 
 def render(template: str, **values: Any) -> str:
@@ -152,6 +158,7 @@ def _environment() -> jinja2.Environment:
         "latex": escaping.latex,
         "brief": digits.brief,
         "counted": counted,
+        "spans": spans,
     }
     return environment
 

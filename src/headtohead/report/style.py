@@ -8,9 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from headtohead.errors import InputError
+from headtohead.spec.parse import require
 
 STYLE = Path(__file__).with_name("headtohead.mplstyle")
 STYLE_VARIABLE = "HEADTOHEAD_STYLE"
+# Inches: the text width and one column of the usual two-column conference styles.
+TEXT_WIDTH, COLUMN_WIDTH = 6.75, 3.25
+_WIDTH_LIMITS = (2.5, 20)
 Style = str | Path | Mapping[str, Any]
 
 # No style may turn names into mathematics, embed Type 3 fonts or change a figure's width.
@@ -52,6 +56,11 @@ def check_style() -> None:
     if os.environ.get(STYLE_VARIABLE):
         with styled():
             pass
+
+
+def check_width(inches: float) -> None:
+    low, high = _WIDTH_LIMITS
+    require(low <= inches <= high, "The width", inches, f"from {low} to {high} inches, such as 5.5")
 
 
 def look(position: int) -> dict[str, Any]:

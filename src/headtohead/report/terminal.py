@@ -1,6 +1,7 @@
 """The end of a command: the short table, the warnings, the verdict and the report's path."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import rich.box
@@ -10,8 +11,8 @@ from rich.console import Console, JustifyMethod
 from rich.text import Text
 
 from headtohead.report.escaping import visible
-from headtohead.report.overview import Overview
-from headtohead.report.tables import outcome
+from headtohead.report.overview import MARKS, Overview
+from headtohead.report.tables import outcome, sweeps
 from headtohead.report.tables.model import Column, Table
 from headtohead.report.view import View
 from headtohead.store.results import (
@@ -26,10 +27,21 @@ def print_summary(results: Results, page: Path, console: Console) -> None:
     _print_path(page, console)
 
 
-def print_overview(studies: Mapping[str, Results], page: Path, console: Console) -> None:
-    overview = Overview(studies)
-    _print(console, overview.table(), overview.cautions, [overview.verdict])
+def print_overview(overview: Overview, page: Path, console: Console) -> None:
+    print_studies(overview, console)
     _print_path(page, console)
+
+
+def print_studies(overview: Overview, console: Console) -> None:
+    _print(console, sweeps.main(overview), overview.cautions, sweep_conclusions(overview))
+
+
+def sweep_conclusions(overview: Overview) -> list[str]:
+    lines = [overview.verdict]
+    for (arm, baseline), counts in overview.tally.items():
+        words = ", ".join(f"{counts[word]} {word}" for word in MARKS if counts[word])
+        lines.append(f"{arm} against {baseline}{overview.where}: {words}.")
+    return lines
 
 
 def print_view(view: View, console: Console) -> None:
@@ -75,7 +87,7 @@ def _print_path(page: Path, console: Console) -> None:
 
 def _short_table(table: Table, width: int) -> rich.table.Table:
     """Columns that the verdict does not need are left out where they do not fit; none is cut."""
-    columns = list(table.columns)
+    columns = list(map(_as_typed, table.columns))
     needed = next((at + 1 for at, c in enumerate(columns) if c.key == "verdict"), 2)
     while len(columns) > needed and _total_width(columns) > width:
         columns.pop()
@@ -94,6 +106,13 @@ def _short_table(table: Table, width: int) -> rich.table.Table:
     for row in zip(*(column.cells for column in columns), strict=True):
         shown.add_row(*(Text(visible(cell.text), "bold" if cell.bold else "") for cell in row))
     return shown
+
+
+def _as_typed(column: Column) -> Column:
+    """Arms go by the names that commands take."""
+    if column.key != "arm":
+        return column
+    return replace(column, cells=[replace(cell, text=cell.value) for cell in column.cells])
 
 
 def _total_width(columns: Sequence[Column]) -> int:

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 from headtohead.analysis.metrics import METRICS, Metric
+from headtohead.report import names
 from headtohead.store.results import Arm, Comparison, Decision, Extra, Results, Scope, Stat
 
 Part = TypeVar("Part")
-_SETTING_LABELS = {"lr": "Learning rate", "tau": "τ"}
 
 
 class View:
@@ -18,6 +18,7 @@ class View:
         self.command = results.protocol.command if results.protocol else results.command
         self.deciding = self.metric(results.metric)
         self.level = f"{100 * results.level:g}%"
+        self.labels = results.naming.labels
         # What was planned leads, however the study grew afterwards.
         self.headline: Decision = results.planned or results
         self.headline_arms = list((results.planned or results).arms)
@@ -26,12 +27,39 @@ class View:
         """A later release's results may hold a metric that this one does not know."""
         return METRICS.get(name) or Metric(name, **vars(self.results.metrics[name]))
 
+    def label(self, name: str) -> str:
+        """What an arm, a data set or an encoder is called in print."""
+        return names.label(name, self.labels)
+
+    def quoted(self, arm: str) -> str:
+        """An arm's label within a sentence, where its comma would seem to part a list."""
+        label = self.label(arm)
+        return f"“{label}”" if "," in label else label
+
+    @property
+    def encoder(self) -> str | None:
+        name = self.shared.get("encoder.name") or self.shared.get("encoder.own.target")
+        kind = self.shared.get("encoder.kind")
+        return name or (kind and f"{kind}{self.shared.get('encoder.depth') or ''}")
+
+    @property
+    def title(self) -> str:
+        if self.results.naming.title or not self.encoder:
+            return self.results.title
+        return f"{self.label(self.data.name)}, {self.label(self.encoder)}"
+
     def having(self, part: Callable[[Arm], Part | None]) -> dict[str, Part]:
         """Each arm's `part`, for the arms that have one."""
         return {name: found for name, arm in self.arms.items() if (found := part(arm))}
 
     def stat(self, arm: str, metric: str) -> Stat:
         return self.arms[arm].metrics.get(metric, Stat())
+
+    def headline_stat(self, arm: str, metric: str) -> Stat:
+        """As planned: a changed study's own means are not those behind its verdict."""
+        if self.planned:
+            return self.planned.scores.get(arm, {}).get(metric, Stat())
+        return self.stat(arm, metric) if arm in self.arms else Stat()
 
     def measured(self, metric: str) -> bool:
         return any(self.stat(arm, metric).mean is not None for arm in self.arms)
@@ -74,11 +102,3 @@ def verdict_word(comparison: Comparison) -> str:
 
 def verdict_heading(scopes: Iterable[Scope]) -> str:
     return "Verdict on this split" if set(scopes) == {"one_split"} else "Verdict"
-
-
-def capitalised(text: str) -> str:
-    return text[0].upper() + text[1:] if text[:1].isascii() and text else text
-
-
-def setting_label(name: str) -> str:
-    return _SETTING_LABELS.get(name) or capitalised(name.replace("_", " "))

@@ -1,16 +1,15 @@
 """Writes a report's folder: report.html, results.json, figures/ and tables/."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
-from headtohead.report import escaping, page
-from headtohead.report.charts import CHARTS, build_charts, model
+from headtohead.report import escaping, frames, page
+from headtohead.report.charts import CHARTS, SWEEP_CHARTS, build_charts, model
 from headtohead.report.charts.model import Chart
-from headtohead.report.overview import CHART_NAMES, Overview
+from headtohead.report.overview import Overview
 from headtohead.report.recognition import EarlierReport
-from headtohead.report.style import Style, looks, styled
-from headtohead.report.tables import TABLES, build_tables, formats
-from headtohead.report.tables.model import Table
+from headtohead.report.style import COLUMN_WIDTH, TEXT_WIDTH, Style, check_width, looks, styled
+from headtohead.report.tables import SWEEP_TABLES, TABLES, build_tables, formats
 from headtohead.report.view import View
 from headtohead.store import files
 from headtohead.store.reports import PAGE, RESULTS, ReportFolder
@@ -21,45 +20,60 @@ from headtohead.store.results import (
 
 Contents = dict[str, bytes]  # by path inside the folder
 _SUFFIXES = {"wide": "", "narrow": "-1col"}
+_TIDY = "tables/tidy.csv"
 
 
 def write_report(
-    results: Results,
+    results: Results | Overview,
     out: Path,
     figures: bool = True,
     style: Style | None = None,
     inputs: Collection[Path] = (),
+    width: float = TEXT_WIDTH,
 ) -> Path:
-    """Returns the page's path. Without `figures`, only their numbers are written."""
-    view = View(results)
-    charts, tables = build_charts(view), build_tables(view)
-    folder = _begun(out, as_json(results), _names(charts, tables, figures), inputs)
-    names = [extra.name for extra in view.results.extras]
-    stand_ins = _numbered("set ", names, 1) | _numbered("#", view.classes, 0)
-    pictures, drawn = _draw(charts, list(view.arms), stand_ins, style) if figures else ({}, {})
-    return _finish(folder, page.study_page(view, pictures, tables), charts, tables, drawn)
+    """Of one study or several. Without `figures`, only their numbers are written.
 
-
-def write_overview(studies: Mapping[str, Results], out: Path, figures: bool = True) -> Path:
-    """As `write_report`, for several studies by name."""
-    overview = Overview(studies)
-    charts, table = overview.charts(), overview.table()
-    folder = _begun(out, overview.results(), _names(charts, ["main"], figures))
-    stand_ins = _numbered("study ", studies, 1)
-    pictures, drawn = _draw(charts, overview.arms, stand_ins, None) if figures else ({}, {})
-    html = page.overview_page(overview, pictures, table)
-    return _finish(folder, html, charts, {"main": table}, drawn)
+    Returns the page's path.
+    """
+    check_width(width)
+    view = results if isinstance(results, Overview) else View(results)
+    charts, tables, texts = build_charts(view), build_tables(view), {}
+    if isinstance(view, Overview):
+        rows = list(frames.tidy(view))
+        header = frames.columns_of(rows)
+        texts[_TIDY] = escaping.csv_text(header, ([row.get(k) for k in header] for row in rows))
+    for name, chart in charts.items():
+        texts[f"figures/{name}.csv"] = escaping.csv_text(model.CSV_HEADER, model.rows(chart))
+    for name, table in tables.items():
+        texts[f"tables/{name}.tex"] = formats.as_latex(table, name, width)
+        texts[f"tables/{name}.md"] = formats.as_markdown(table)
+        texts[f"tables/{name}.csv"] = formats.as_csv(table)
+    folder = _folder(out, inputs)
+    folder.check([*_names(charts, tables, figures), *texts])
+    # First, so that nothing that goes wrong in drawing can cost the numbers.
+    saved = view.results() if isinstance(view, Overview) else as_json(view.results)
+    folder.write({RESULTS: files.as_json(saved)})
+    pictures, drawn = _draw(charts, view, style, width) if figures else ({}, {})
+    if isinstance(view, Overview):
+        texts[PAGE] = page.overview_page(view, pictures, tables)
+    else:
+        texts[PAGE] = page.study_page(view, pictures, tables)
+    contents = drawn | {name: files.as_utf8(text) for name, text in texts.items()}
+    folder.write(contents, obsolete=set(report_names()) - {RESULTS})
+    return folder.path / PAGE
 
 
 def check_report_folder(out: Path, figures: bool, overview: bool = False) -> None:
     """Before training, refuse a clash with any file that the report may turn out to need."""
-    charts, tables = (CHART_NAMES, ["main"]) if overview else (CHARTS, TABLES)
-    _folder(out).check(_names(charts, tables, figures))
+    if overview:
+        _folder(out).check([*_names(SWEEP_CHARTS, SWEEP_TABLES, figures), _TIDY])
+    else:
+        _folder(out).check(_names(CHARTS, TABLES, figures))
 
 
 def report_names() -> list[str]:
     """Every file that any report can write."""
-    return _names(dict.fromkeys([*CHARTS, *CHART_NAMES]), TABLES, figures=True)
+    return [*_names({*CHARTS, *SWEEP_CHARTS}, {*TABLES, *SWEEP_TABLES}, figures=True), _TIDY]
 
 
 def _names(charts: Iterable[str], tables: Iterable[str], figures: bool) -> list[str]:
@@ -78,25 +92,23 @@ def _folder(out: Path, inputs: Collection[Path] = ()) -> ReportFolder:
     return ReportFolder(out, EarlierReport(out).wrote, inputs)
 
 
-def _begun(
-    out: Path, results: Mapping[str, object], names: Iterable[str], inputs: Collection[Path] = ()
-) -> ReportFolder:
-    folder = _folder(out, inputs)
-    folder.check(names)
-    # First, so that nothing that goes wrong in drawing can cost the numbers.
-    folder.write({RESULTS: files.as_json(results)})
-    return folder
-
-
 def _numbered(prefix: str, names: Iterable[str], start: int) -> dict[str, str]:
     return {name: f"{prefix}{number}" for number, name in enumerate(names, start)}
 
 
+def _stand_ins(view: View | Overview) -> dict[str, str]:
+    """For the names that a figure cannot print."""
+    if isinstance(view, Overview):
+        texts = (f.text(v) for f in view.factors for v in f.levels if isinstance(v, str))
+        found = _numbered("value ", texts, 1)
+    else:
+        found = _numbered("set ", (extra.name for extra in view.results.extras), 1)
+        found |= _numbered("#", view.classes, 0)
+    return found | _numbered("arm ", map(view.label, view.arms), 1)
+
+
 def _draw(
-    charts: Mapping[str, Chart],
-    arms: Sequence[str],
-    stand_ins: Mapping[str, str],
-    style: Style | None,
+    charts: Mapping[str, Chart], view: View | Overview, style: Style | None, width: float
 ) -> tuple[dict[str, page.Picture], Contents]:
     from headtohead.report.drawing.figure import Pen, draw, saved
     from headtohead.report.drawing.font import prefer_trimmed_font
@@ -106,30 +118,10 @@ def _draw(
     with styled(style):
         prefer_trimmed_font()
         for name, chart in charts.items():
-            pen = Pen(looks(arms), Lettering({**stand_ins, **_numbered("arm ", arms, 1)}))
-            images = {}
-            for width, suffix in _SUFFIXES.items():
-                figure = draw(chart, width, pen)
+            pen, images = Pen(looks(list(view.arms)), Lettering(_stand_ins(view))), {}
+            for size, suffix in _SUFFIXES.items():
+                figure = draw(chart, width if size == "wide" else COLUMN_WIDTH, pen)
                 contents[f"figures/{name}{suffix}.pdf"] = saved(figure, "pdf")
-                contents[f"figures/{name}{suffix}.png"] = images[width] = saved(figure, "png")
+                contents[f"figures/{name}{suffix}.png"] = images[size] = saved(figure, "png")
             pictures[name] = page.Picture(chart, images, pen.lettering.key)
     return pictures, contents
-
-
-def _finish(
-    folder: ReportFolder,
-    html: str,
-    charts: Mapping[str, Chart],
-    tables: Mapping[str, Table],
-    drawn: Contents,
-) -> Path:
-    texts = {PAGE: html}
-    for name, chart in charts.items():
-        texts[f"figures/{name}.csv"] = escaping.csv_text(model.CSV_HEADER, model.rows(chart))
-    for name, table in tables.items():
-        texts[f"tables/{name}.tex"] = formats.as_latex(table, name)
-        texts[f"tables/{name}.md"] = formats.as_markdown(table)
-        texts[f"tables/{name}.csv"] = formats.as_csv(table)
-    contents = drawn | {name: files.as_utf8(text) for name, text in texts.items()}
-    folder.write(contents, obsolete=set(report_names()) - {RESULTS})
-    return folder.path / PAGE

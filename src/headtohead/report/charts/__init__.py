@@ -1,9 +1,19 @@
 """What each figure shows. A new figure is a function and a line here."""
 
 from collections.abc import Callable
+from functools import partial
 
-from headtohead.report.charts import classes, confidence, differences, features, training, tuning
+from headtohead.report.charts import (
+    classes,
+    confidence,
+    differences,
+    features,
+    sweeps,
+    training,
+    tuning,
+)
 from headtohead.report.charts.model import Chart
+from headtohead.report.overview import Overview
 from headtohead.report.view import View
 
 CHARTS: dict[str, Callable[[View], Chart | None]] = {
@@ -22,8 +32,42 @@ CHARTS: dict[str, Callable[[View], Chart | None]] = {
     "training": training.curves,
 }
 
+SWEEP_CHARTS: dict[str, Callable[[Overview], Chart | None]] = {
+    "sweep": sweeps.results,
+    "sweep_grid": sweeps.grid,
+    "difference": sweeps.difference,
+    "sweep_accuracy": partial(
+        sweeps.measures,
+        title="Accuracy",
+        about="The test scores that did not decide.",
+        metrics=("accuracy", "balanced_accuracy"),
+    ),
+    "sweep_classes": sweeps.classes,
+    "sweep_calibration": partial(
+        sweeps.measures,
+        title="Calibration",
+        about="Lower is better. What temperature scaling removes was only a matter of confidence.",
+        metrics=("nll", "ece", "ece_scaled"),
+    ),
+    "sweep_norms": partial(
+        sweeps.measures,
+        title="Feature norms",
+        about="Before normalisation. An AUROC above 0.5 means that errors have shorter features.",
+        metrics=("feature_norm", "norm_error_auroc"),
+    ),
+    "sweep_angles": partial(
+        sweeps.measures,
+        title="Angles",
+        about="From test features to class weights, and then between the class weights.",
+        metrics=("own_angle", "nearest_angle", "min_weight_angle"),
+    ),
+}
 
-def build_charts(view: View) -> dict[str, Chart]:
+
+def build_charts(view: View | Overview) -> dict[str, Chart]:
     """The figures that these results have data for."""
-    built = {name: build(view) for name, build in CHARTS.items()}
+    if isinstance(view, Overview):
+        built = {name: build(view) for name, build in SWEEP_CHARTS.items()}
+    else:
+        built = {name: build(view) for name, build in CHARTS.items()}
     return {name: chart for name, chart in built.items() if chart and chart.panels}

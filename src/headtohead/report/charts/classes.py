@@ -7,7 +7,7 @@ import numpy as np
 
 from headtohead.report.charts.differences import ZERO
 from headtohead.report.charts.model import Axis, Chart, Guide, Panel, Series, Values
-from headtohead.report.charts.parts import arm_keys, drawn, nudges
+from headtohead.report.charts.parts import arm_keys, drawn, nudges, varies
 from headtohead.report.view import View
 from headtohead.store.results import (
     ClassRow,
@@ -33,9 +33,10 @@ def by_frequency(view: View) -> Chart | None:
     named = len(names) <= _MOST_NAMED
     label = f"{'Class' if named else 'Class rank'} ({sizes})"
     axis = Axis(label, categories=names) if named else Axis(label, whole=True)
+    baseline = view.label(view.baseline)
     quantities = [
         (
-            Axis("Difference in recall (points)", 100),
+            Axis(f"Recall minus {baseline} (points)", 100, name="Difference in recall"),
             _recall_gains(ranked, view.baseline),
             Guide("y", ZERO),
         ),
@@ -51,7 +52,7 @@ def by_frequency(view: View) -> Chart | None:
     shown = [arm for arm in arms if any(arm in values for _, values, _ in quantities)]
     caption = "Classes run from the most frequent to the rarest."
     if quantities[0][1]:
-        caption += f" A recall difference above zero means that the arm beats {view.baseline}."
+        caption += f" A recall difference above zero means that the arm beats {baseline}."
     if quantities[1][1]:
         caption += (
             " Weight norms are divided by their arm's mean. Where they fall to the right they "
@@ -59,7 +60,7 @@ def by_frequency(view: View) -> Chart | None:
         )
     if not named:
         caption += " Dots are classes; lines join the means of ten groups of neighbours."
-    return Chart("Classes by frequency", caption, panels, arm_keys(shown), (1, 2))
+    return Chart("Classes by frequency", caption, panels, arm_keys(view.label, shown), (1, 2))
 
 
 def _recall_gains(ranked: Mapping[str, Sequence[ClassRow]], baseline: str) -> dict[str, Values]:
@@ -79,7 +80,7 @@ def _relative_norms(ranked: Mapping[str, Sequence[ClassRow]]) -> dict[str, Value
         norms = [row.weight_norm for row in rows]
         if mean := _mean(norms):
             relative[arm] = [None if norm is None else norm / mean for norm in norms]
-    return relative
+    return relative if any(map(varies, relative.values())) else {}
 
 
 def _series(values: Mapping[str, Values], names: Sequence[str], named: bool) -> list[Series]:

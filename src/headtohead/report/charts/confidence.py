@@ -1,5 +1,8 @@
 """Whether confidence can be believed: reliability, and risk against coverage."""
 
+from statistics import fmean
+from typing import NamedTuple
+
 from headtohead.report.charts.model import Axis, Chart, Guide, Panel, Series
 from headtohead.report.charts.parts import arm_keys, drawn
 from headtohead.report.view import View
@@ -8,7 +11,13 @@ from headtohead.store.results import (
 )
 
 _TITLES = {"raw": "Raw", "scaled": "Temperature-scaled"}
-_FEWEST_JOINED = 5
+_FEWEST_IN_A_BIN = 20
+
+
+class _Bin(NamedTuple):
+    count: float
+    confidence: float
+    accuracy: float
 
 
 def reliability(view: View) -> Chart | None:
@@ -17,10 +26,10 @@ def reliability(view: View) -> Chart | None:
     accuracy = Axis("Accuracy (%)", 100, limits=(-0.04, 1.04))
     diagrams, counts = [], []
     for version, title in _TITLES.items():
-        bins = {arm: each[version] for arm, each in arms.items() if each.get(version)}
+        bins = {arm: _merged(each[version]) for arm, each in arms.items() if each.get(version)}
         if not bins:
             continue
-        points = [series for arm, each in bins.items() for series in _points(arm, each)]
+        points = [_points(arm, each) for arm, each in bins.items()]
         diagonal = Guide("diagonal", "perfect calibration", dotted=True)
         diagrams.append(Panel(confidence, accuracy, points, title, [diagonal], height=1.1))
         sizes = [_counts(arm, each) for arm, each in bins.items()]
@@ -32,27 +41,37 @@ def reliability(view: View) -> Chart | None:
     caption = (
         "Test accuracy among examples of like confidence, and below it the examples in each bin, "
         "for one pass over the test examples. Under the diagonal a head is too sure of itself; "
-        "above it, too "
-        f"modest. Bins of fewer than {_FEWEST_JOINED} examples are mostly noise, and are left as "
-        "faint dots."
+        f"above it, too modest. Neighbouring bins are joined until each holds {_FEWEST_IN_A_BIN} "
+        "examples, or a third of a smaller test set."
     )
-    return Chart("Reliability", caption, diagrams + counts, arm_keys(arms), (len(diagrams),) * 2)
+    return Chart(
+        "Reliability", caption, diagrams + counts, arm_keys(view.label, arms), (len(diagrams),) * 2
+    )
 
 
-def _points(arm: str, bins: Reliability) -> list[Series]:
-    every = list(zip(bins.count, bins.confidence, bins.accuracy, strict=True))
-    full = [point for point in every if point[0] >= _FEWEST_JOINED]
-    sparse = [point for point in every if 0 < point[0] < _FEWEST_JOINED]
-    return [
-        Series("faint", "sparse bin", [p[1] for p in sparse], [p[2] for p in sparse], arm),
-        Series("path", "bin", [p[1] for p in full], [p[2] for p in full], arm),
-    ]
+def _merged(bins: Reliability) -> list[_Bin]:
+    """Neighbours are joined until each holds enough examples to show more than noise."""
+    fewest = min(_FEWEST_IN_A_BIN, sum(bins.count) / 3)
+    groups: list[list[_Bin]] = [[]]
+    for count, confidence, accuracy in zip(bins.count, bins.confidence, bins.accuracy, strict=True):
+        if confidence is not None and accuracy is not None:
+            if sum(each.count for each in groups[-1]) >= fewest:
+                groups.append([])
+            groups[-1].append(_Bin(count, confidence, accuracy))
+    if len(groups) > 1 and sum(each.count for each in groups[-1]) < fewest:
+        groups[-2:] = [groups[-2] + groups[-1]]
+    joined = []
+    for counts, confidences, accuracies in (zip(*group, strict=True) for group in groups if group):
+        joined.append(_Bin(sum(counts), fmean(confidences, counts), fmean(accuracies, counts)))
+    return joined
 
 
-def _counts(arm: str, bins: Reliability) -> Series:
-    low, high = bins.edges[:-1], bins.edges[1:]
-    middles = [(left + right) / 2 for left, right in zip(low, high, strict=True)]
-    return Series("path", "count", middles, bins.count, arm)
+def _points(arm: str, bins: list[_Bin]) -> Series:
+    return Series("path", "bin", [b.confidence for b in bins], [b.accuracy for b in bins], arm)
+
+
+def _counts(arm: str, bins: list[_Bin]) -> Series:
+    return Series("path", "count", [b.confidence for b in bins], [b.count for b in bins], arm)
 
 
 def risk(view: View) -> Chart | None:
@@ -66,4 +85,4 @@ def risk(view: View) -> Chart | None:
         "of, by its raw confidence. Lower is better; at full coverage it is the ordinary "
         "error rate."
     )
-    return Chart("Risk against coverage", caption, [panel], arm_keys(arms))
+    return Chart("Risk against coverage", caption, [panel], arm_keys(view.label, arms))

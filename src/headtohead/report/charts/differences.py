@@ -13,7 +13,8 @@ from headtohead.report.charts.parts import (
     interval_ends,
     nudges,
 )
-from headtohead.report.view import View, capitalised, verdict_word
+from headtohead.report.names import capitalised
+from headtohead.report.view import View, verdict_word
 from headtohead.store.results import (
     Contrast,
     Decision,
@@ -37,10 +38,11 @@ def _verdicts(view: View, outcome: Decision, standing: str) -> Chart | None:
         return None
     metric, tolerance = view.deciding, view.results.tolerance
     where = " on this split" if outcome.scope == "one_split" else ""
-    rows = [(entry.arm, verdict_word(entry) + where, entry) for entry in entries]
-    panel = forest(rows, metric, tolerance, capitalised(standing))
+    rows = [(e.arm, view.label(e.arm), verdict_word(e) + where, e) for e in entries]
+    baseline = view.label(outcome.baseline)
+    panel = forest(rows, metric, baseline, tolerance, capitalised(standing))
     caption = (
-        f"Each row is an arm's test {metric.noun} minus that of {outcome.baseline}, with its "
+        f"Each row is an arm's test {metric.noun} minus that of {baseline}, with its "
         f"{view.level} interval; small dots are single {view.run_noun}s.{favoured_side(metric)} "
     )
     caption += (
@@ -49,7 +51,7 @@ def _verdicts(view: View, outcome: Decision, standing: str) -> Chart | None:
         else "An interval inside the grey band is too small to matter. One that leaves the band "
         "and crosses zero settles nothing."
     )
-    title = f"Difference from {outcome.baseline}" + (f", {standing}" if standing else "")
+    title = f"Difference from {baseline}" + (f", {standing}" if standing else "")
     keys = forest_keys(view.level, metric, tolerance, view.run_noun)
     return Chart(title, caption, [panel], keys, (1, 1))
 
@@ -61,11 +63,15 @@ def favoured_side(metric: Metric) -> str:
 
 
 def forest(
-    rows: Sequence[tuple[str, str, Contrast]], metric: Metric, tolerance: float | None, title: str
+    rows: Sequence[tuple[str, str, str, Contrast]],
+    metric: Metric,
+    baseline: str,
+    tolerance: float | None,
+    title: str = "",
 ) -> Panel:
-    """One line for each (name, remark, comparison)."""
+    """One line for each (name in the CSV, label, remark, comparison)."""
     series = []
-    for at, (name, _, entry) in enumerate(rows):
+    for at, (name, _, _, entry) in enumerate(rows):
         seeds, arm = entry.per_seed, entry.arm
         count, ends = len(seeds), interval_ends([entry])
         series += [
@@ -75,8 +81,8 @@ def forest(
     guides = [Guide("x", ZERO)]
     if tolerance:
         guides.append(Guide("x", "tolerance", -tolerance, tolerance))
-    listed = Axis(categories=[row[0] for row in rows], remarks=[row[1] for row in rows])
-    return Panel(difference_axis(metric), listed, series, title, guides)
+    listed = Axis(categories=[row[1] for row in rows], remarks=[row[2] for row in rows])
+    return Panel(difference_axis(metric, baseline), listed, series, title, guides)
 
 
 def forest_keys(level: str, metric: Metric, tolerance: float | None, run: str) -> list[Key]:
@@ -95,19 +101,25 @@ def _on_extra(view: View, extra: Extra) -> list[Contrast]:
 
 def shifted(view: View) -> Chart | None:
     rows = [
-        (extra.name, entry.arm, entry)
+        (extra.name, extra.name, view.label(entry.arm), entry)
         for extra in view.extras("shifted")
         for entry in _on_extra(view, extra)
     ]
     if not rows:
         return None
-    metric = view.metric(rows[0][2].metric)
+    metric = view.metric(rows[0][-1].metric)
     caption = (
-        f"Each arm's {metric.noun} minus that of {view.baseline} on the shifted test sets."
-        f"{favoured_side(metric)} These intervals are exploratory."
+        f"Each arm's {metric.noun} minus that of {view.label(view.baseline)} on the shifted "
+        f"test sets.{favoured_side(metric)} These intervals are exploratory."
     )
     keys = forest_keys(view.level, metric, None, view.run_noun)
-    return Chart("Shifted test sets", caption, [forest(rows, metric, None, "")], keys, (1, 1))
+    return Chart(
+        "Shifted test sets",
+        caption,
+        [forest(rows, metric, view.label(view.baseline), None)],
+        keys,
+        (1, 1),
+    )
 
 
 def severity(view: View) -> Chart | None:
@@ -125,21 +137,22 @@ def severity(view: View) -> Chart | None:
         for entry in (*view.results.secondary, *view.results.comparisons)
         if entry.metric == metric.name
     }
-    panels = [_severity_panel(name, by_arm, clean, metric) for name, by_arm in found.items()]
+    axis = replace(difference_axis(metric, view.label(view.baseline)), shared=True)
+    panels = [_severity_panel(name, by_arm, clean, axis) for name, by_arm in found.items()]
     caption = (
-        f"Each arm's {metric.noun} minus that of {view.baseline} as the test set is corrupted "
-        "more, with exploratory intervals. Severity 0 is the clean set. A line that moves away "
-        "from zero means that the two heads suffer differently."
+        f"Each arm's {metric.noun} minus that of {view.label(view.baseline)} as the test set is "
+        "corrupted more, with exploratory intervals. Severity 0 is the clean set. A line that "
+        "moves away from zero means that the two heads suffer differently."
     )
     arms = dict.fromkeys(arm for by_arm in found.values() for arm in by_arm)
-    return Chart("Difference against severity", caption, panels, arm_keys(arms), (1, 2))
+    return Chart("Difference against severity", caption, panels, arm_keys(view.label, arms), (1, 2))
 
 
 def _severity_panel(
     corruption: str,
     by_arm: dict[str, dict[int, Contrast]],
     clean: dict[str, Contrast],
-    metric: Metric,
+    axis: Axis,
 ) -> Panel:
     series = []
     for (arm, entries), nudge in zip(by_arm.items(), nudges(len(by_arm)), strict=True):
@@ -149,5 +162,4 @@ def _severity_panel(
         ends = interval_ends(points)
         series.append(Series("path", "difference", list(levels), values, arm, nudge=nudge, **ends))
     title = capitalised(corruption.replace("_", " "))
-    axes = Axis("Severity", whole=True), replace(difference_axis(metric), shared=True)
-    return Panel(*axes, series, title, [Guide("y", ZERO)])
+    return Panel(Axis("Severity", whole=True), axis, series, title, [Guide("y", ZERO)])

@@ -13,6 +13,8 @@ from headtohead.report.charts.parts import (
 )
 from headtohead.report.view import View
 from headtohead.store.results import (
+    Arm,
+    Norms,
     Plane,
 )
 
@@ -24,7 +26,8 @@ _FEW_ERRORS = 300  # under this, narrow bins show only noise
 
 
 def norms(view: View) -> Chart | None:
-    histograms = drawn(view, lambda arm: arm.norms.histogram if arm.norms else None)
+    found = drawn(view, _varying_norms)
+    histograms = {arm: each.histogram for arm, each in found.items()}
     if not histograms:
         return None
     panels = []
@@ -35,12 +38,17 @@ def norms(view: View) -> Chart | None:
             histogram("area", "right", counts.edges, counts.right, arm, merge),
             histogram("outline", "wrong", counts.edges, counts.wrong, arm, merge),
         ]
-        panels.append(Panel(Axis("Feature norm", log=counts.log), _SHARE, series, arm, height=0.8))
-    quintiles = {
-        arm: each.quintile_accuracy
-        for arm, each in drawn(view, lambda arm: arm.norms).items()
-        if any(stat.mean is not None for stat in each.quintile_accuracy)  # not if norms are equal
-    }
+        panels.append(
+            Panel(
+                Axis("Feature norm", log=counts.log),
+                _SHARE,
+                series,
+                view.label(arm),
+                height=0.8,
+                name=arm,
+            )
+        )
+    quintiles = {arm: each.quintile_accuracy for arm, each in found.items()}
     series = [
         Series(
             "path",
@@ -52,23 +60,26 @@ def norms(view: View) -> Chart | None:
         )
         for (arm, stats), nudge in zip(quintiles.items(), nudges(len(quintiles), 0.3), strict=True)
     ]
-    if series:
-        axes = Axis("Norm quintile", whole=True), Axis("Accuracy (%)", 100)
-        panels.append(Panel(*axes, series, "All arms", height=0.8))
+    axes = Axis("Norm quintile", whole=True), Axis("Accuracy (%)", 100)
+    panels.append(Panel(*axes, series, "All arms", height=0.8))
     caption = (
         "Test feature norms before normalisation, pooled over the final runs, with right and "
-        "wrong answers "
-        "each summing to 100%. Where the two differ, the norm knows something about errors."
+        "wrong answers each summing to 100%. Where the two differ, the norm knows something about "
+        "errors. Last, accuracy from the shortest fifth to the longest; bars span the runs."
     )
-    if series:
-        caption += " Last, accuracy from the shortest fifth to the longest; bars span the runs."
-    keys = [Key("right", "area"), Key("wrong", "outline"), *_keys_if_few(quintiles)]
+    keys = [Key("right", "area"), Key("wrong", "outline"), *_keys_if_few(view, quintiles)]
     return Chart("Feature norms", caption, panels, keys, _SMALL_PANELS)
 
 
-def _keys_if_few(arms: Collection[str]) -> list[Key]:
+def _varying_norms(arm: Arm) -> Norms | None:
+    """Equal norms have no quintiles, and nothing to show."""
+    stats = arm.norms.quintile_accuracy if arm.norms else []
+    return arm.norms if any(stat.mean is not None for stat in stats) else None
+
+
+def _keys_if_few(view: View, arms: Collection[str]) -> list[Key]:
     """With many arms the room is better spent on their own panels, which show their colours."""
-    return arm_keys(arms) if len(arms) <= _MOST_KEYED_ARMS else []
+    return arm_keys(view.label, arms) if len(arms) <= _MOST_KEYED_ARMS else []
 
 
 def angles(view: View) -> Chart | None:
@@ -81,7 +92,16 @@ def angles(view: View) -> Chart | None:
             histogram("area", "own", counts.edges, counts.own, arm),
             histogram("outline", "nearest", counts.edges, counts.nearest, arm),
         ]
-        panels.append(Panel(Axis("Angle (°)", shared=True), _SHARE, series, arm, height=0.8))
+        panels.append(
+            Panel(
+                Axis("Angle (°)", shared=True),
+                _SHARE,
+                series,
+                view.label(arm),
+                height=0.8,
+                name=arm,
+            )
+        )
     if examples:
         keys += [Key("own class", "area"), Key("nearest other class", "outline")]
         caption += (
@@ -98,14 +118,13 @@ def angles(view: View) -> Chart | None:
         panels.append(
             Panel(Axis("Angle (°)"), _SHARE, series, "Between class weights", guides, 0.8)
         )
-        keys += [Key("simplex", "dotted")] * len(guides) + _keys_if_few(weights)
+        keys += [Key("simplex", "dotted")] * len(guides) + _keys_if_few(view, weights)
         caption += "The angles between class weights cover all pairs"
         caption += "; evenly spread classes would all lie on the dotted line. " if bound else ". "
     for arm, each in found.items():
         if each.no_direction:
-            caption += (
-                f"Vectors of {arm} with no direction, and so no angle: {each.no_direction:,}. "
-            )
+            caption += f"Vectors of {view.quoted(arm)} with no direction, and so no angle: "
+ f"{each.no_direction:,}. "
     return Chart("Angles", caption.strip(), panels, keys, _SMALL_PANELS) if panels else None
 
 
@@ -115,7 +134,7 @@ def plane(view: View) -> Chart | None:
         return None
     axes = Axis("Feature 1"), Axis("Feature 2")
     panels = [
-        Panel(*axes, _plane_series(arm, each, view.classes), arm, square=True)
+        Panel(*axes, _plane_series(arm, each, view.classes), view.label(arm), square=True, name=arm)
         for arm, each in planes.items()
     ]
     caption = (

@@ -8,6 +8,7 @@ Values = Sequence[float | None]
 Mark = Literal[
     "line",  # joined points; low and high are a band
     "path",  # joined points, each marked; low and high are error bars
+    "bars",  # points that are not joined; low and high are error bars
     "estimate",  # a bold point at x; low and high are its interval along x
     "dots",
     "seeds",  # small dots under an estimate, spread out so that equal values all show
@@ -16,6 +17,10 @@ Mark = Literal[
     "area",  # a filled histogram; low and high are the bins' edges
     "outline",  # the same, unfilled
     "ray",  # a direction from the origin
+    "win",  # this and the next three: a grid's cell that holds its label, shaded by verdict
+    "loss",
+    "tie",
+    "open",
 ]
 
 
@@ -31,6 +36,7 @@ class Axis:
     ticks: Sequence[float] = ()  # preferred to round numbers, where they fit
     categories: Sequence[str] = ()  # the names of positions 0, 1, …
     remarks: Sequence[str] = ()  # a second line under each category
+    name: str = ""  # in the CSV, where the label would not stay the same
 
 
 @dataclass(frozen=True)
@@ -68,6 +74,10 @@ class Panel:
     guides: Sequence[Guide] = ()
     height: float = 1.0  # against the usual height
     square: bool = False  # one unit is as long on x as on y
+    name: str = ""  # in the CSV, where the title would not stay the same
+
+
+BLANK = Panel(Axis(), Axis(), [])  # fills up a row
 
 
 @dataclass(frozen=True)
@@ -87,6 +97,8 @@ class Chart:
     panels: Sequence[Panel]
     keys: Sequence[Key] = ()
     columns: tuple[int, int] = (1, 3)  # the most panels in a row, when narrow and when wide
+    facets: bool = False  # a row shares its y axis and a column its x axis, each labelled once
+    heading: str = ""  # drawn above the legend
 
 
 CSV_HEADER = ("panel", "x_axis", "y_axis", "series", "arm", "label", "x", "y", "low", "high")
@@ -96,7 +108,7 @@ def rows(chart: Chart) -> list[tuple[Any, ...]]:
     """One row for each point and guide. Rates stay fractions."""
     found: list[tuple[Any, ...]] = []
     for panel in chart.panels:
-        where = (panel.title, _quantity(panel.x), _quantity(panel.y))
+        where = (panel.name or panel.title, _quantity(panel.x), _quantity(panel.y))
         for series in panel.series:
             blank = [None] * len(series.x)
             parts = (series.labels, series.x, series.y, series.low, series.high)
@@ -111,4 +123,4 @@ def rows(chart: Chart) -> list[tuple[Any, ...]]:
 
 
 def _quantity(axis: Axis) -> str:
-    return axis.label.removesuffix(" (%)").removesuffix(" (points)")
+    return (axis.name or axis.label).removesuffix(" (%)").removesuffix(" (points)")

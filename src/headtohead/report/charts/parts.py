@@ -1,10 +1,12 @@
 """Pieces that several figures share."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from headtohead.analysis.metrics import Metric
 from headtohead.report.charts.model import Axis, Key, Mark, Series
+from headtohead.report.names import capitalised
 from headtohead.report.view import Part, View
 from headtohead.store.results import (
     Arm,
@@ -22,16 +24,23 @@ def drawn(view: View, part: Callable[[Arm], Part | None]) -> dict[str, Part]:
     return {arm: found for arm, found in view.having(part).items() if arm in first}
 
 
-def arm_keys(arms: Iterable[str], mark: Mark = "path") -> list[Key]:
-    return [Key(arm, mark, arm) for arm in arms]
+def arm_keys(label: Callable[[str], str], arms: Iterable[str], mark: Mark = "path") -> list[Key]:
+    return [Key(label(arm), mark, arm) for arm in arms]
 
 
 def metric_axis(metric: Metric) -> Axis:
     return Axis(metric.heading, metric.factor)
 
 
-def difference_axis(metric: Metric) -> Axis:
-    return Axis(f"Difference in {metric.noun}{metric.difference_unit}", metric.factor)
+def difference_axis(metric: Metric, baseline: str) -> Axis:
+    unit, name = metric.difference_unit, f"Difference in {metric.noun}{metric.difference_unit}"
+    return Axis(f"{capitalised(metric.noun)} minus {baseline}{unit}", metric.factor, name=name)
+
+
+def varies(values: Iterable[float | None]) -> bool:
+    """By more than rounding. No panel is spent on a constant."""
+    known = [value for value in values if value is not None]
+    return bool(known) and not math.isclose(min(known), max(known), rel_tol=1e-5)
 
 
 def spans_decades(values: Iterable[float | None]) -> bool:
@@ -46,7 +55,7 @@ def nudges(count: int, span: float = 0.5) -> list[float]:
     return [(index - (count - 1) / 2) * step for index in range(count)]
 
 
-def interval_ends(entries: Sequence[Contrast | None]) -> dict[str, Any]:
+def interval_ends(entries: Sequence[Contrast | Stat | None]) -> dict[str, Any]:
     ends = [(entry.interval if entry else None) or (None, None) for entry in entries]
     return {"low": [low for low, _ in ends], "high": [high for _, high in ends]}
 

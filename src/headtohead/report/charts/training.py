@@ -2,7 +2,7 @@
 
 from headtohead.prose import listed
 from headtohead.report.charts.model import Axis, Chart, Guide, Key, Panel, Series
-from headtohead.report.charts.parts import arm_keys, drawn, mean_and_range, spans_decades
+from headtohead.report.charts.parts import arm_keys, drawn, mean_and_range, spans_decades, varies
 from headtohead.report.view import View
 from headtohead.store.results import (
     Curve,
@@ -28,7 +28,7 @@ def curves(view: View) -> Chart | None:
     panels = []
     for name, (label, factor) in quantities.items():
         series = [_curve(view, arm, name, each[name]) for arm, each in arms.items() if name in each]
-        if series:
+        if any(varies(each.y) or len(each.y) == 1 for each in series):
             log = factor == 1 and spans_decades(value for each in series for value in each.y)
             panels.append(
                 Panel(Axis("Epoch", whole=True), Axis(label, factor, log), series, height=0.85)
@@ -43,14 +43,14 @@ def curves(view: View) -> Chart | None:
     adjusted = [arm for arm in arms if view.arms[arm].adjust]
     if adjusted:
         caption += (
-            f" The curves of {listed(adjusted)} precede the adjustment, which is made after "
-            "training, so they do not end at the reported scores."
+            f" The curves of {listed([view.quoted(arm) for arm in adjusted])} precede the "
+            "adjustment, which is made after training, so they do not end at the reported scores."
         )
     if view.shared.get("checkpoint", "last") != "last":
         caption += " The tested model is that of the best epoch, which need not be the last."
     if view.shared.get("precision", "float32") != "float32":
         caption += " Curves are in the precision of training, and reported scores in float32."
-    keys = [Key(f"{arm}, {BEFORE}" if arm in adjusted else arm, "path", arm) for arm in arms]
+    keys = [Key(view.label(a) + (f", {BEFORE}" if a in adjusted else ""), "path", a) for a in arms]
     return Chart("Training", caption, panels, keys, (2, 3))
 
 
@@ -82,8 +82,8 @@ def against_scale(view: View) -> Chart | None:
     )
     keys = [
         Key("fixed scale"),
-        *arm_keys(learned, "winner"),
-        *(Key(a, "dotted", a) for a in baseline),
+        *arm_keys(view.label, learned, "winner"),
+        *(Key(view.label(a), "dotted", a) for a in baseline),
     ]
     return Chart("Results against the scale", caption, panels, keys, (2, 3))
 

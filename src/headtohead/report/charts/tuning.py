@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from headtohead.analysis.metrics import Metric
 from headtohead.report.charts.model import Axis, Chart, Guide, Key, Mark, Panel, Series
 from headtohead.report.charts.parts import arm_keys, drawn
-from headtohead.report.view import View, setting_label
+from headtohead.report.names import key_label
+from headtohead.report.view import View
 from headtohead.store.results import (
     Trial,
 )
@@ -43,7 +44,7 @@ def tuning(view: View) -> Chart | None:
         caption += " These are the first repeat's trials."
     if any(trial.epochs for each in trials.values() for trial in each):
         caption += " The short trials come first, then the best of them at full length."
-    keys = [*arm_keys(trials), Key("winner", "winner"), Key("edge of range", "dotted")]
+    keys = [*arm_keys(view.label, trials), Key("winner", "winner"), Key("edge of range", "dotted")]
     return Chart("Tuning", caption, panels, keys, (1 if len(panels) < 4 else 2, 3))
 
 
@@ -84,7 +85,7 @@ def _setting_panel(
         Guide("x", "edge of range", edge, arm=arms[0] if len(arms) == 1 else None, dotted=True)
         for edge, arms in edges.items()
     ]
-    setting = Axis(setting_label(name), log=all(span.log for span in spans.values()))
+    setting = Axis(key_label(name, view.labels), log=all(span.log for span in spans.values()))
     return Panel(setting, score, series, "Every trial", guides)
 
 

@@ -1,9 +1,9 @@
-"""Lays a chart out at a paper's column widths, and saves it."""
+"""Lays a chart out at a given width, and saves it."""
 
 import io
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,13 +11,13 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
-from headtohead.report.charts.model import Axis, Chart, Key, Panel
+from headtohead.report.charts.model import BLANK, Axis, Chart, Panel
 from headtohead.report.drawing import marks, ticks
 from headtohead.report.drawing.lettering import Lettering, points
 from headtohead.report.drawing.marks import Look
 
-# Inches: one column and the full text width of the usual two-column conference styles.
-WIDTHS = {"narrow": 3.25, "wide": 6.75}
+_ONE_COLUMN = 4.5  # inches, as all below: up to here a chart has its narrow layout
+_NARROWEST = 1.6  # of a panel in the wide layout
 _PANEL_HEIGHT = 1.8
 _TALLEST = 8.2  # leaves room on the page for a caption
 _LABEL_ROOM = 0.55  # what a panel's ticks and axis label take, across or down
@@ -33,28 +33,59 @@ class Pen:
     lettering: Lettering
 
 
-def draw(chart: Chart, width: str, pen: Pen) -> Figure:
+def draw(chart: Chart, inches: float, pen: Pen) -> Figure:
     """Call this, and `saved`, inside `style.styled`."""
-    inches = WIDTHS[width]
-    columns = _columns(len(chart.panels), chart.columns[width == "wide"])
-    rows = [chart.panels[at : at + columns] for at in range(0, len(chart.panels), columns)]
-    across = inches / columns
+    narrow, wide = chart.columns
+    columns = _columns(
+        len(chart.panels),
+        max(narrow, min(wide, int(inches / _NARROWEST))) if inches > _ONE_COLUMN else narrow,
+    )
+    panels = _labelled_once(chart.panels, columns) if chart.facets else chart.panels
+    rows = [panels[at : at + columns] for at in range(0, len(panels), columns)]
+    # Each facet after the first gets the room that its y axis would have taken.
+    across = (inches + (columns - 1) * (_LABEL_ROOM - 0.1) * chart.facets) / columns
     figure = Figure(dpi=200)
     FigureCanvasAgg(figure)
-    legend = _add_legend(figure, chart.keys, inches, pen)
+    around = _add_legend(figure, chart, inches, pen)
     heights = [max(_height(panel, across, pen) for panel in row) for row in rows]
-    squeeze = min(1, (_TALLEST - legend) / sum(heights)) if len(rows) > 1 else 1
-    figure.set_size_inches(inches, sum(heights) * squeeze + legend)
-    grid = figure.add_gridspec(len(rows), columns, height_ratios=[h - _LABEL_ROOM for h in heights])
-    for at, panel in enumerate(chart.panels):
-        down = heights[at // columns] * squeeze
+    margins = [_LABEL_ROOM] * len(rows)
+    if chart.facets:
+        label = pen.lettering.fitted(chart.panels[0].x.label, inches - 0.2, "axes.labelsize")
+        figure.supxlabel(label, size=points("axes.labelsize"))
+        around += _line_height("axes.labelsize")
+        margins = [0.25 + max(_title_height(panel, across, pen) for panel in row) for row in rows]
+        heights = [min(max(across - 0.3, 1.05), 1.3) + margin for margin in margins]
+    squeeze = min(1, (_TALLEST - around) / sum(heights)) if len(rows) > 1 else 1
+    figure.set_size_inches(inches, sum(heights) * squeeze + around)
+    grid = figure.add_gridspec(len(rows), columns, height_ratios=np.subtract(heights, margins))
+    for at, panel in enumerate(panels):
+        if panel is BLANK:
+            continue
+        down = heights[at // columns] * squeeze + _LABEL_ROOM - margins[at // columns]
+        if chart.facets:
+            down += _title_height(panel, across, pen) - 0.15
         ax = figure.add_subplot(grid[at])
-        _set_limits(ax, panel, chart.panels)
+        _set_limits(ax, chart.panels[at], chart.panels)
         _paint(ax, panel, pen)
         _label(ax, panel, across, down, pen)
+        if chart.facets and at % columns:
+            ax.tick_params(labelleft=False)
     # Run once and not attached, or it would run again at each save.
     ConstrainedLayoutEngine(w_pad=0.04, h_pad=0.04, wspace=0.03, hspace=0.03).execute(figure)
+    if chart.facets:
+        figure.align_ylabels()
     return figure
+
+
+def _labelled_once(panels: Sequence[Panel], columns: int) -> list[Panel]:
+    """Without the labels that the row's first panel, the panel above or the figure has."""
+    shown = []
+    for at, panel in enumerate(panels):
+        repeated = at >= columns and panels[at - columns].title == panel.title
+        x, y = replace(panel.x, label=""), replace(panel.y, label="") if at % columns else panel.y
+        bare = replace(panel, x=x, y=y, title="" if repeated else panel.title)
+        shown.append(panel if panel is BLANK else bare)
+    return shown
 
 
 def saved(figure: Figure, form: str) -> bytes:
@@ -76,9 +107,9 @@ def _line_height(setting: str) -> float:
     return 1.25 * points(setting) / 72
 
 
-def _add_legend(figure: Figure, keys: Sequence[Key], inches: float, pen: Pen) -> float:
+def _add_legend(figure: Figure, chart: Chart, inches: float, pen: Pen) -> float:
     """Returns its height."""
-    if not keys:
+    if not (keys := chart.keys):
         return 0
     size = "legend.fontsize"
     em = points(size) / 72
@@ -90,13 +121,19 @@ def _add_legend(figure: Figure, keys: Sequence[Key], inches: float, pen: Pen) ->
         if sum(widths) + (3.5 * len(columns) - 1.4) * em < inches - 0.1:
             break
     handles = [marks.legend_handle(key, pen.looks) for key in keys]
+    heading = pen.lettering.fitted(chart.heading, inches - 0.2, "font.size")
     legend = figure.legend(
-        handles, [" "] * len(keys), loc="outside upper center", ncols=len(columns)
+        handles,
+        [" "] * len(keys),
+        loc="outside upper center",
+        ncols=len(columns),
+        title=heading or None,
     )
     # Set afterwards, because matplotlib may hide a label that starts with an underscore.
     for text, label in zip(legend.get_texts(), labels, strict=True):
         text.set_text(label)
     lines = max(sum(label.count("\n") + 1 for label in each) for each in columns)
+    lines += len(heading.splitlines())
     return lines * _line_height(size) * 1.1 + 0.08
 
 
@@ -163,7 +200,15 @@ def _label(ax: Axes, panel: Panel, across: float, down: float, pen: Pen) -> None
         ax.spines["left"].set_visible(False)
     else:
         ax.set_yticks(*ticks.ticks(panel.y, *ax.get_ylim(), max(2, min(7, int(tall / 0.16)))))
-    if panel.x.categories:
+    if panel.x.categories and panel.y.categories:  # a grid of cells
+        room = wide / len(panel.x.categories) - 0.06
+        labels = [
+            pen.lettering.fitted(text, room, "xtick.labelsize") for text in panel.x.categories
+        ]
+        ax.set_xticks(range(len(labels)), labels)
+        ax.tick_params(axis="x", length=0, pad=3, grid_linewidth=0)
+        ax.spines["bottom"].set_visible(False)
+    elif panel.x.categories:
         labels, upright = _column_labels(panel.x, across, pen)
         ax.set_xticks(range(len(labels)), labels, rotation=90 if upright else 0)
         tall -= upright

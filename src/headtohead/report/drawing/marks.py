@@ -1,7 +1,8 @@
 """How each kind of series, guide and legend entry is drawn."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import matplotlib
@@ -9,7 +10,7 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
-from matplotlib.patches import Patch
+from matplotlib.patches import Patch, Rectangle
 
 from headtohead.report import style
 from headtohead.report.charts.model import Guide, Key, Panel, Series
@@ -17,6 +18,7 @@ from headtohead.report.charts.model import Guide, Key, Panel, Series
 Look = Mapping[str, Any]
 _NEUTRAL = {"color": "#777777", "marker": "o"}
 _BAND = "#E4E4E4"
+_FILLS = {"win": "#9CCBE8", "loss": "#F5BE94", "tie": "#CCCCCC", "open": "#F3F3F3"}
 _AREA_OPACITY = 0.3
 _MARKERS_ON_A_LINE = 5
 
@@ -37,6 +39,7 @@ class Points:
     high: np.ndarray
     turn: float  # this series' place among those of its panel, from 0 to 1
     bad_end: str | None  # where dots that are undefined or out of view are shown, if anywhere
+    labels: Sequence[str]
 
 
 def points_of(panel: Panel, series: Series, turn: float = 0.0) -> Points:
@@ -44,7 +47,7 @@ def points_of(panel: Panel, series: Series, turn: float = 0.0) -> Points:
     x = x * np.exp(series.nudge) if panel.x.log else x + series.nudge
     if panel.y.log:
         y[y <= 0] = np.nan
-    return Points(x, y, low, high, turn, panel.y.bad_end)
+    return Points(x, y, low, high, turn, panel.y.bad_end, series.labels)
 
 
 def extent(series: Series, points: Points) -> tuple[list[np.ndarray], list[np.ndarray]]:
@@ -82,12 +85,18 @@ def _line(ax: Axes, at: Points, look: Look) -> None:
     )
 
 
-def _path(ax: Axes, at: Points, look: Look) -> None:
+def _path(ax: Axes, at: Points, look: Look, joined: bool = True) -> None:
     if len(at.low):
         _segments(
             ax, (at.x, at.low), (at.x, at.high), color=look["color"], linewidth=0.7, alpha=0.7
         )
-    ax.add_line(Line2D(at.x, at.y, zorder=2.5, **look))
+    ax.add_line(Line2D(at.x, at.y, zorder=2.5, ls="-" if joined else "", **look))
+
+
+def _cell(ax: Axes, at: Points, look: Look, fill: str) -> None:
+    for x, y, label in zip(at.x, at.y, at.labels, strict=True):
+        ax.add_patch(Rectangle((x - 0.5, y - 0.5), 1, 1, facecolor=fill, edgecolor="white", lw=1.5))
+        ax.text(x, y, label, ha="center", va="center", size=matplotlib.rcParams["xtick.labelsize"])
 
 
 def _estimate(ax: Axes, at: Points, look: Look) -> None:
@@ -156,6 +165,8 @@ PAINTERS: dict[str, Callable[[Axes, Points, Look], None]] = {
     "area": _area,
     "outline": _outline,
     "ray": _ray,
+    "bars": partial(_path, joined=False),
+    **{mark: partial(_cell, fill=fill) for mark, fill in _FILLS.items()},
 }
 
 
@@ -173,6 +184,8 @@ def paint_guide(ax: Axes, guide: Guide, looks: Mapping[str, Look]) -> None:
 
 
 def legend_handle(key: Key, looks: Mapping[str, Look]) -> Artist:
+    if key.mark in _FILLS:
+        return Patch(facecolor=_FILLS[key.mark], linewidth=0)
     look = look_of(key, looks)
     if key.mark in ("band", "area"):
         colour, opacity = (_BAND, 1.0) if key.mark == "band" else (look["color"], _AREA_OPACITY)

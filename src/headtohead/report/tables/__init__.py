@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from functools import partial
 
-from headtohead.report.tables import classes, measures, outcome, protocol, repeats
+from headtohead.report.overview import Overview
+from headtohead.report.tables import classes, measures, outcome, protocol, repeats, sweeps
 from headtohead.report.tables.model import Table
 from headtohead.report.view import View
 
@@ -47,8 +48,19 @@ TABLES: dict[str, Callable[[View], Table | None]] = {
     "extra_differences": measures.extra_differences,
 }
 
+SWEEP_TABLES: dict[str, Callable[[Overview], Table | None]] = {
+    "sweep": sweeps.by_arm,
+    "sweep_grid": sweeps.by_factor,
+    "outcomes": sweeps.outcomes,
+    "encoders": sweeps.encoders,
+    "main": sweeps.main,
+}
 
-def build_tables(view: View) -> dict[str, Table]:
+
+def build_tables(view: View | Overview) -> dict[str, Table]:
     """The tables that these results have data for."""
-    built = {name: build(view) for name, build in TABLES.items()}
+    if isinstance(view, Overview):
+        built = {name: build(view) for name, build in SWEEP_TABLES.items()}
+    else:
+        built = {name: build(view) for name, build in TABLES.items()}
     return {name: table for name, table in built.items() if table and table.rows}

@@ -3,7 +3,14 @@
 from collections.abc import Callable
 
 from headtohead.analysis.metrics import METRICS
-from headtohead.report.tables.model import Table, amounts, filled, names, scores
+from headtohead.report.tables.model import (
+    Table,
+    amounts,
+    arm_column,
+    filled,
+    names,
+    scores,
+)
 from headtohead.report.view import View
 from headtohead.store.results import (
     ClassRow,
@@ -17,7 +24,9 @@ def per_class(view: View, title: str, quantity: Callable[[ClassRow], float | Non
     arms = view.having(lambda arm: arm.per_class)
     values = {arm: list(map(quantity, rows)) for arm, rows in arms.items()}
     scored = filled(
-        scores(arm, arm, _RATE, column) if title.endswith("(%)") else amounts(arm, arm, column)
+        scores(arm, view.label(arm), _RATE, column)
+        if title.endswith("(%)")
+        else amounts(arm, view.label(arm), column)
         for arm, column in values.items()
     )
     if not scored:
@@ -44,7 +53,7 @@ def confused(view: View) -> Table:
         for pair in pairs
     ]
     columns = [
-        names("arm", "Arm", (arm for arm, _ in rows)),
+        arm_column(view, (arm for arm, _ in rows)),
         names("class", "True class", (pair.class_ for _, pair in rows)),
         names("predicted", "Predicted", (pair.predicted for _, pair in rows)),
         amounts("count", "Examples", (pair.count for _, pair in rows)),
@@ -55,11 +64,11 @@ def confused(view: View) -> Table:
 def disagreements(view: View) -> Table:
     found = view.results.disagreements
     columns = [
-        names("arm", "Arm", found),
+        arm_column(view, found),
         amounts("only_arm", "Only the arm is right", (d.only_arm for d in found.values())),
         amounts(
             "only_baseline",
-            f"Only {view.baseline} is right",
+            f"Only {view.quoted(view.baseline)} is right",
             (d.only_baseline for d in found.values()),
         ),
     ]
@@ -72,7 +81,7 @@ def disputed_examples(view: View) -> Table:
     found = view.results.disagreements
     rows = [(arm, example) for arm, each in found.items() for example in each.examples]
     columns = [
-        names("arm", "Arm", (arm for arm, _ in rows)),
+        arm_column(view, (arm for arm, _ in rows)),
         names("id", "Example", (example.id for _, example in rows)),
         names("class", "Class", (example.class_ for _, example in rows)),
         scores("arm_right", "Arm right (%)", _RATE, (e.arm_right for _, e in rows)),

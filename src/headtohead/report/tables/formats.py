@@ -4,9 +4,11 @@ import math
 import re
 import textwrap
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import Any
 
 from headtohead.report import escaping
+from headtohead.report.style import TEXT_WIDTH
 from headtohead.report.tables.model import Cell, Column, Table
 
 # LaTeX cannot break a float, so a table is cut into parts that each fit a page. Widths are in
@@ -22,7 +24,7 @@ _FLOATS_IN_WAITING = 8
 def records(table: Table) -> dict[str, list[Any]]:
     """The exact values by column name: a cell with a spread or an interval fills several."""
     found: dict[str, list[Any]] = {}
-    for column in table.columns:
+    for column in table.exact or table.columns:
         suffixes = list(dict.fromkeys(key for cell in column.cells for key in cell.more))
         parts = {"": [cell.value for cell in column.cells]} if suffixes != ["low", "high"] else {}
         parts |= {f"_{key}": [cell.more.get(key) for cell in column.cells] for key in suffixes}
@@ -44,7 +46,7 @@ def as_markdown(table: Table) -> str:
         return f"**{escaping.markdown(cell.text)}**" if cell.bold else escaping.markdown(cell.text)
 
     lines = [
-        [escaping.markdown(column.heading) for column in table.columns],
+        [escaping.markdown(": ".join(filter(None, (c.group, c.heading)))) for c in table.columns],
         ["---:" if column.kind == "number" else ":---" for column in table.columns],
         *([text(cell) for cell in row] for row in table.rows),
     ]
@@ -52,20 +54,23 @@ def as_markdown(table: Table) -> str:
     return f"{body}\n{escaping.markdown(f'{table.title}. {table.caption}')}\n"
 
 
-def as_latex(table: Table, name: str) -> str:
-    """Whole floats, which need only booktabs."""
-    parts = [(group, rows) for group in _column_groups(table) for rows in _row_ranges(group)]
+def as_latex(table: Table, name: str, inches: float = TEXT_WIDTH) -> str:
+    """Whole floats, which need only booktabs, for a text block of this width."""
+    page = _PAGE_WIDTH * inches / TEXT_WIDTH
+    parts = [(group, rows) for group in _column_groups(table, page) for rows in _row_ranges(group)]
     floats = []
     for number, (columns, rows) in enumerate(parts):
         caption = f"{table.title}, continued." if number else f"{table.title}. {table.caption}"
         label = f"tab:{name.replace('_', '-')}" + (f"-{number + 1}" if number else "")
-        floats.append(_float(columns, rows, caption, label))
+        floats.append(_float(columns, rows, table.blocks, caption, label))
         if number % _FLOATS_IN_WAITING == _FLOATS_IN_WAITING - 1:
             floats.append("\\clearpage\n")
     return "% Needs \\usepackage{booktabs}.\n" + "\n".join(floats)
 
 
-def _float(columns: Sequence[Column], rows: range, caption: str, label: str) -> str:
+def _float(
+    columns: Sequence[Column], rows: range, blocks: Sequence[int], caption: str, label: str
+) -> str:
     widths = [_width(column) for column in columns]
     wraps = [_longest(column) > width for column, width in zip(columns, widths, strict=True)]
     layout = "".join(
@@ -74,7 +79,8 @@ def _float(columns: Sequence[Column], rows: range, caption: str, label: str) -> 
     )
     row_end = r" \tabularnewline" if wraps[-1] else r" \\"  # \raggedright redefines the latter
     body = [
-        " & ".join(_cell(c.cells[row], wrap) for c, wrap in zip(columns, wraps, strict=True))
+        ("\\addlinespace\n" if row in blocks and row != rows.start else "")
+        + " & ".join(_cell(c.cells[row], wrap) for c, wrap in zip(columns, wraps, strict=True))
         + row_end
         for row in rows
     ]
@@ -86,6 +92,7 @@ def _float(columns: Sequence[Column], rows: range, caption: str, label: str) -> 
         r"\smallskip\footnotesize\setlength{\tabcolsep}{4pt}",
         rf"\begin{{tabular}}{{@{{}}{layout}@{{}}}}",
         r"\toprule",
+        *_group_headings(columns),
         " & ".join(map(_heading, columns, widths)) + r" \\",
         r"\midrule",
         *body,
@@ -94,6 +101,24 @@ def _float(columns: Sequence[Column], rows: range, caption: str, label: str) -> 
         r"\end{table*}",
     ]
     return "\n".join(lines) + "\n"
+
+
+def spans(columns: Sequence[Column]) -> list[tuple[str, list[Column]]]:
+    """Each run of columns with the same group, under that group's heading."""
+    return [(group, list(run)) for group, run in groupby(columns, lambda column: column.group)]
+
+
+def _group_headings(columns: Sequence[Column]) -> list[str]:
+    cells, rules, start = [], [], 1
+    for group, run in spans(columns):
+        end = start + len(run) - 1
+        last = end == len(columns)
+        text = _stacked(group, max(sum(_width(column) + _GAP for column in run), 12), "c")
+        cells.append(rf"\multicolumn{{{len(run)}}}{{{'c@{}' if last else 'c'}}}{{{text}}}")
+        if group:
+            rules.append(rf"\cmidrule({'l' if last else 'lr'}){{{start}-{end}}}")
+        start = end + 1
+    return [" & ".join(cells) + r" \\", " ".join(rules)] if rules else []
 
 
 def _cell(cell: Cell, wraps: bool) -> str:
@@ -107,10 +132,13 @@ def _cell(cell: Cell, wraps: bool) -> str:
 
 
 def _heading(column: Column, width: int) -> str:
-    lines = [escaping.latex(line) for line in textwrap.wrap(column.heading, width)]
+    return _stacked(column.heading, width, "r" if column.kind == "number" else "l")
+
+
+def _stacked(text: str, width: int, side: str) -> str:
+    lines = [escaping.latex(line) for line in textwrap.wrap(text, width)]
     if len(lines) < 2:
         return "".join(lines)
-    side = "r" if column.kind == "number" else "l"
     return rf"\begin{{tabular}}[b]{{@{{}}{side}@{{}}}}" + r"\\".join(lines) + r"\end{tabular}"
 
 
@@ -130,16 +158,20 @@ def _width(column: Column) -> int:
     return max(cells, min(longest_word, 18), min(len(column.heading), 8))
 
 
-def _column_groups(table: Table) -> Iterator[list[Column]]:
+def _column_groups(table: Table, page: float) -> Iterator[list[Column]]:
+    def fit(columns: Sequence[Column]) -> bool:
+        return sum(_width(each) + _GAP for each in columns) - _GAP <= page
+
     keys = list(table.columns[: table.keys])
-    group = list(keys)
-    for column in table.columns[table.keys :]:
-        too_wide = sum(_width(each) + _GAP for each in [*group, column]) - _GAP > _PAGE_WIDTH
-        if too_wide and len(group) > len(keys):
-            yield group
-            group = list(keys)
-        group.append(column)
-    yield group
+    part = list(keys)
+    for group, run in spans(table.columns[table.keys :]):
+        together = group and fit(keys + run)
+        for unit in [run] if together else [[column] for column in run]:
+            if not fit(part + unit) and len(part) > len(keys):
+                yield part
+                part = list(keys)
+            part += unit
+    yield part
 
 
 def _row_ranges(columns: Sequence[Column]) -> Iterator[range]:

@@ -7,6 +7,7 @@ from headtohead.report.tables.model import (
     Column,
     Table,
     amounts,
+    arm_column,
     difference_columns,
     names,
     prose,
@@ -43,7 +44,7 @@ def calibration(view: View) -> Table | None:
         f"{spread_note(view)} Raw, then after temperature scaling. The noise floor is the ECE "
         "that perfect calibration would score on a test set of this size."
     )
-    return Table("Calibration", caption, [names("arm", "Arm", view.arms), *shown])
+    return Table("Calibration", caption, [arm_column(view, view.arms), *shown])
 
 
 def family(view: View, name: str) -> Table:
@@ -66,7 +67,10 @@ def _metrics_by_arm(view: View, rows: Sequence[tuple[Metric, Sequence[Stat]]]) -
     cells = [stat_cells(metric, stats) for metric, stats in rows]
     return [
         prose("metric", "Metric", (metric.heading for metric, _ in rows)),
-        *(Column(arm, arm, [row[at] for row in cells]) for at, arm in enumerate(view.arms)),
+        *(
+            Column(arm, view.label(arm), [row[at] for row in cells])
+            for at, arm in enumerate(view.arms)
+        ),
     ]
 
 
@@ -80,7 +84,7 @@ def validity(view: View) -> Table:
         "Test features of each kind, summed over runs. Zero and below-eps features stay in every "
         "score, but they have no direction and so no angle."
     )
-    return Table("Validity of the features", caption, [names("arm", "Arm", counts), *columns])
+    return Table("Validity of the features", caption, [arm_column(view, counts), *columns])
 
 
 def shift(view: View) -> Table:
@@ -125,8 +129,10 @@ def extra_differences(view: View) -> Table:
     columns = [
         names("set", "Test set", (name for name, _ in rows)),
         prose("metric", "Metric", (metric.difference_heading for metric, _ in entries)),
-        names("arm", "Arm", (entry.arm for _, entry in rows)),
+        arm_column(view, (entry.arm for _, entry in rows)),
         *difference_columns(entries, "", view.level),
     ]
-    caption = f"Each arm minus {view.baseline}. These are exploratory and decide nothing."
+    caption = (
+        f"Each arm minus {view.quoted(view.baseline)}. These are exploratory and decide nothing."
+    )
     return Table("Differences on the extra test sets", caption, columns, keys=3)

@@ -1,11 +1,12 @@
 """A table as columns of cells, each with its text and the exact numbers behind it."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from headtohead.analysis.metrics import Metric
 from headtohead.report import digits
+from headtohead.report.view import View
 from headtohead.store.results import (
     Contrast,
     Stat,
@@ -26,6 +27,7 @@ class Column:
     heading: str
     cells: Sequence[Cell]
     kind: Literal["number", "name", "prose"] = "number"
+    group: str = ""  # a heading above those of its neighbours in the group
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,8 @@ class Table:
     columns: Sequence[Column]
     keys: int = 1  # the leading columns that name a row, repeated where the table is split
     sorts: bool = True  # false where a row leans on the one above it
+    blocks: Sequence[int] = ()  # the rows that start a block
+    exact: Sequence[Column] = ()  # what CSV holds, where that is not `columns`
 
     @property
     def rows(self) -> list[tuple[Cell, ...]]:
@@ -44,6 +48,20 @@ class Table:
 def names(key: str, heading: str, values: Iterable[Any]) -> Column:
     cells = [Cell("" if value is None else str(value), value) for value in values]
     return Column(key, heading, cells, "name")
+
+
+def labelled(key: str, heading: str, values: Iterable[str], label: Callable[[str], str]) -> Column:
+    """Printed by their labels, while CSV keeps the names."""
+    return Column(key, heading, [Cell(label(value), value) for value in values], "name")
+
+
+def arm_column(view: View, arms: Iterable[str]) -> Column:
+    return labelled("arm", "Arm", arms, view.label)
+
+
+def stated_once(column: Column, first: Sequence[bool]) -> Column:
+    cells = [c if new else Cell("", c.value) for c, new in zip(column.cells, first, strict=True)]
+    return replace(column, cells=cells)
 
 
 def prose(key: str, heading: str, values: Iterable[str | None]) -> Column:

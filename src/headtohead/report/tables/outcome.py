@@ -10,6 +10,7 @@ from headtohead.report.tables.model import (
     Cell,
     Column,
     Table,
+    arm_column,
     difference_columns,
     filled,
     names,
@@ -21,6 +22,7 @@ from headtohead.store.results import (
     Comparison,
     Decision,
     Planned,
+    Stat,
 )
 
 _CHANCE = {
@@ -31,46 +33,55 @@ _CHANCE = {
 
 
 def main(view: View) -> Table:
-    if view.planned:
-        return _planned(view, view.planned)
-    return _scores(view)
-
-
-def exploratory(view: View) -> Table | None:
-    return _scores(view) if view.planned else None
-
-
-def _scores(view: View) -> Table:
-    arms, deciding = list(view.arms), view.deciding
-    compared = comparisons_by_arm(view.results)
-    winners = set() if view.results.exploratory else _winners(view.baseline, compared)
-    beside = [m for m in ("accuracy", "nll", "ece") if m != deciding.name and view.measured(m)]
-    columns = [
-        names("arm", "Arm", arms),
-        _emphasised(metric_column(view, deciding.name), arms, winners),
-        *filled([_own_intervals(view)]),
-        *_verdict_columns(view, arms, compared),
-        *(metric_column(view, name) for name in beside[:2]),
-    ]
-    caption = spread_note(view) + _comparison_note(view, view.results, winners)
-    title = "Exploratory test results" if view.results.exploratory else "Test results"
-    return Table(title, caption + _arm_notes(view, arms), columns)
-
-
-def _planned(view: View, planned: Planned) -> Table:
-    """The arms' own means describe the changed study, so the planned table holds none."""
-    arms, compared = list(planned.arms), comparisons_by_arm(planned)
-    winners = _winners(planned.baseline, compared)
-    columns = [
-        _emphasised(names("arm", "Arm", arms), arms, winners),
-        *_verdict_columns(view, arms, compared),
-    ]
-    caption = (
+    if not (planned := view.planned):
+        return _current(view)
+    lead = (
         f"As planned before the test set was seen: {planned_runs(planned)} "
         f"and {counted(planned.trials, 'tuning trial')} an arm."
     )
-    caption += _comparison_note(view, planned, winners) + _arm_notes(view, arms)
-    return Table("Planned test results", caption, columns)
+    if planned.scores and planned.seeds > 1:
+        lead += " Mean ± standard deviation over those runs."
+    stats = {arm: planned.scores.get(arm, {}) for arm in planned.arms}
+    return _scores(view, planned, stats, "Planned test results", lead, bold=True)
+
+
+def exploratory(view: View) -> Table | None:
+    return _current(view) if view.planned else None
+
+
+def _current(view: View) -> Table:
+    stats, later = {name: arm.metrics for name, arm in view.arms.items()}, view.results.exploratory
+    title = "Exploratory test results" if later else "Test results"
+    return _scores(view, view.results, stats, title, spread_note(view), bold=not later)
+
+
+def _scores(
+    view: View,
+    decision: Decision,
+    stats: Mapping[str, Mapping[str, Stat]],
+    title: str,
+    lead: str,
+    bold: bool,
+) -> Table:
+    arms, deciding, compared = list(stats), view.deciding.name, comparisons_by_arm(decision)
+    winners = _winners(decision.baseline, compared) if bold else set()
+
+    def of(name: str) -> list[Stat]:
+        return [each.get(name, Stat()) for each in stats.values()]
+
+    def scored(name: str) -> Column:
+        return Column(name, view.metric(name).heading, stat_cells(view.metric(name), of(name)))
+
+    beside = filled(scored(name) for name in ("accuracy", "nll", "ece") if name != deciding)
+    columns = [
+        arm_column(view, arms),
+        _emphasised(scored(deciding), arms, winners),
+        *filled([_own_intervals(view, of(deciding))]),
+        *_verdict_columns(view, arms, compared),
+        *beside[:2],
+    ]
+    caption = lead + _comparison_note(view, decision, winners) + _arm_notes(view, arms)
+    return Table(title, caption, columns)
 
 
 def planned_runs(planned: Planned) -> str:
@@ -78,11 +89,8 @@ def planned_runs(planned: Planned) -> str:
     return seeds if planned.repeats == 1 else f"{planned.repeats} repeats of {seeds}"
 
 
-def _own_intervals(view: View) -> Column:
-    metric, intervals = (
-        view.deciding,
-        [view.stat(a, view.deciding.name).interval for a in view.arms],
-    )
+def _own_intervals(view: View, stats: Sequence[Stat]) -> Column:
+    metric, intervals = view.deciding, [stat.interval for stat in stats]
     decimals = digits.places(metric, [(each[1] - each[0]) / 2 for each in intervals if each])
     cells = [
         Cell(
@@ -131,7 +139,7 @@ def spread_note(view: View) -> str:
         return "One seed, so the spread over seeds is unknown."
     note = f"Mean ± standard deviation over {view.seed_count} {view.run_noun}s."
     for arm, seeds in view.having(lambda arm: arm.diverged_seeds).items():
-        note += f" {counted(len(seeds), 'seed')} of {arm} diverged."
+        note += f" {counted(len(seeds), 'seed')} of {view.quoted(arm)} diverged."
     return note
 
 
@@ -139,8 +147,9 @@ def _comparison_note(view: View, decision: Decision, winners: set[str]) -> str:
     if not (compared := decision.comparisons):
         return ""
     note = (
-        f" The difference is the arm's {view.deciding.noun} minus that of {decision.baseline}; "
-        f"its interval allows for chance in {_CHANCE[decision.scope]}"
+        f" The difference is the arm's {view.deciding.noun} minus that of "
+        f"{view.quoted(decision.baseline)}; its interval allows for chance in "
+        f"{_CHANCE[decision.scope]}"
     )
     note += f", and for {len(compared)} comparisons." if len(compared) > 1 else "."
     if decision.baseline in winners:
@@ -154,7 +163,7 @@ def _comparison_note(view: View, decision: Decision, winners: set[str]) -> str:
 
 def _arm_notes(view: View, arms: Sequence[str]) -> str:
     notes = view.having(lambda arm: arm.note)
-    return "".join(f" {arm}: {notes[arm].rstrip('.')}." for arm in arms if arm in notes)
+    return "".join(f" {view.label(arm)}: {notes[arm].rstrip('.')}." for arm in arms if arm in notes)
 
 
 def ablation(view: View) -> Table | None:
@@ -164,7 +173,7 @@ def ablation(view: View) -> Table | None:
     arms, metric = list(view.arms), view.deciding
     entries = [(metric, compared.get(arm)) for arm in arms]
     columns = [
-        names("arm", "Arm", arms),
+        arm_column(view, arms),
         prose("change", "Change from the row above", _changes(view)),
         metric_column(view, metric.name),
         _steps(view),
@@ -172,7 +181,8 @@ def ablation(view: View) -> Table | None:
     ]
     caption = (
         f"{spread_note(view)} A step is the change in {metric.noun} from the row above, and "
-        f"has no interval. The difference and its interval are against {view.baseline}."
+        f"has no interval. The difference and its interval are against "
+        f"{view.quoted(view.baseline)}."
     )
     title = "Ablation, exploratory" if view.results.exploratory else "Ablation"
     return Table(title, caption, filled(columns), sorts=False)
@@ -211,11 +221,11 @@ def other_differences(view: View) -> Table:
     entries = [(view.metric(entry.metric), entry) for entry in view.results.secondary]
     columns = [
         prose("metric", "Metric", (metric.difference_heading for metric, _ in entries)),
-        names("arm", "Arm", (entry.arm for _, entry in entries)),
+        arm_column(view, (entry.arm for _, entry in entries)),
         *difference_columns(entries, "", view.level),
     ]
     caption = (
-        f"Each arm minus {view.baseline}. These are exploratory: among so many intervals, some "
+        f"Each arm minus {view.quoted(view.baseline)}. These are exploratory: among so many intervals, some "
         "exclude zero by chance, and none of them decides."
     )
     return Table("Differences on other metrics", caption, columns, keys=2)

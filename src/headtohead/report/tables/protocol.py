@@ -1,18 +1,21 @@
 """The tables that show how each arm was defined, tuned and timed."""
 
 from headtohead.report import digits
+from headtohead.report.names import key_label
 from headtohead.report.tables.model import (
     Cell,
     Column,
     Table,
     amounts,
+    arm_column,
     filled,
     names,
     prose,
     scores,
+    stated_once,
 )
 from headtohead.report.tables.outcome import settings_text
-from headtohead.report.view import View, setting_label
+from headtohead.report.view import View
 from headtohead.store.results import (
     Arm,
 )
@@ -24,13 +27,14 @@ def arms(view: View) -> Table | None:
     described = filled(
         [
             prose("description", "What it is", map(_description, records)),
-            prose("differences", f"Differs from {view.baseline} in", differences),
+            prose("differences", f"Differs from {view.quoted(view.baseline)} in", differences),
         ]
     )
     if not described:
         return None
     caption = "Every setting in which an arm differs from the baseline."
-    return Table("Arms", caption, [names("arm", "Arm", view.arms), *described])
+    columns = [arm_column(view, view.arms), *described, names("name", "In commands", view.arms)]
+    return Table("Arms", caption, columns)
 
 
 def _description(arm: Arm) -> str:
@@ -49,7 +53,7 @@ def tuning(view: View) -> Table | None:
         return None
     metric = view.deciding
     per_arm = [
-        names("arm", "Arm", (name for name, _, _ in rows)),
+        arm_column(view, (name for name, _, _ in rows)),
         amounts("trials", "Trials", (arm.trials for _, arm, _ in rows)),
         amounts("diverged_trials", "Diverged", (_diverged(arm) for _, arm, _ in rows)),
         amounts("steps", "Steps", (arm.steps for _, arm, _ in rows)),
@@ -63,8 +67,8 @@ def tuning(view: View) -> Table | None:
     ]
     first = [index == 0 or rows[index - 1][0] != row[0] for index, row in enumerate(rows)]
     columns = [
-        *(_stated_once(column, first) for column in per_arm),
-        names("setting", "Setting", (setting_label(setting) for _, _, setting in rows)),
+        *(stated_once(column, first) for column in per_arm),
+        names("setting", "Setting", (key_label(setting, view.labels) for _, _, setting in rows)),
         Column("range", "Range", [_range(arm, setting) for _, arm, setting in rows], "name"),
         amounts("chosen", "Chosen", (arm.chosen.get(setting) for _, arm, setting in rows)),
     ]
@@ -85,11 +89,6 @@ def _diverged(arm: Arm) -> int | None:
     return sum(bool(trial.diverged) for trial in trials) if trials else None
 
 
-def _stated_once(column: Column, first: list[bool]) -> Column:
-    cells = [c if new else Cell("", c.value) for c, new in zip(column.cells, first, strict=True)]
-    return Column(column.key, column.heading, cells, column.kind)
-
-
 def _range(arm: Arm, setting: str) -> Cell:
     span = arm.search.get(setting)
     if not span or not arm.trials:
@@ -107,7 +106,7 @@ def contract(view: View) -> Table | None:
         return None
     terms, records = contracts.values(), [view.arms[arm] for arm in contracts]
     columns = [
-        names("arm", "Arm", contracts),
+        arm_column(view, contracts),
         prose("formula", "Formula", (term.formula for term in terms)),
         amounts("eps", "eps", (term.eps for term in terms)),
         names("axis", "Axis", (term.axis for term in terms)),
@@ -133,7 +132,7 @@ def cost(view: View) -> Table | None:
 
     each = costs.values()
     columns = [
-        names("arm", "Arm", costs),
+        arm_column(view, costs),
         amounts("parameters", "Parameters", (cost.parameters for cost in each)),
         amounts("head_parameters", "In the head", (cost.head_parameters for cost in each)),
         time("head_step_seconds", "Training step (ms)", [c.head_step_seconds for c in each]),

@@ -1,20 +1,22 @@
 """The tables that show how a result varies: by repeat, by source of noise, and by baseline."""
 
 from headtohead.report import digits
+from headtohead.report.names import key_label
 from headtohead.report.tables.model import (
     Cell,
     Column,
     Table,
     amounts,
+    arm_column,
     difference_columns,
     filled,
+    labelled,
     names,
     scores,
 )
 from headtohead.report.view import (
     View,
     comparisons_by_arm,
-    setting_label,
     verdict_heading,
     verdict_word,
 )
@@ -38,15 +40,18 @@ def repeats(view: View) -> Table | None:
     settings = dict.fromkeys(name for *_, repeat in rows for name in repeat.chosen)
     columns = [
         amounts("repeat", "Repeat", (at + 1 for at, _, _ in rows)),
-        names("arm", "Arm", (name for _, name, _ in rows)),
+        arm_column(view, (name for _, name, _ in rows)),
         scores("validation_score", "Validation", metric, (r.validation_score for *_, r in rows)),
         scores("score", "Test", metric, (repeat.score for *_, repeat in rows)),
         Column("difference", f"Difference{metric.difference_unit}", differences),
-        *(amounts(s, setting_label(s), (r.chosen.get(s) for *_, r in rows)) for s in settings),
+        *(
+            amounts(s, key_label(s, view.labels), (r.chosen.get(s) for *_, r in rows))
+            for s in settings
+        ),
     ]
     caption = (
-        f"Each repeat's {metric.noun}{metric.level_unit}, its difference from {view.baseline}, and "
-        "the settings that its own search chose."
+        f"Each repeat's {metric.noun}{metric.level_unit}, its difference from "
+        f"{view.quoted(view.baseline)}, and the settings that its own search chose."
     )
     return Table("Repeats", caption, filled(columns), keys=2)
 
@@ -61,7 +66,7 @@ def noise(view: View) -> Table | None:
         return Column(key, f"{heading} (%)", [Cell(f"{100 * v:.0f}", v) for v in values])
 
     columns = [
-        names("arm", "Arm", (entry.arm for entry, _ in entries)),
+        arm_column(view, (entry.arm for entry, _ in entries)),
         shares("examples", "Examples"),
     ]
     if view.repeat_count > 1:
@@ -92,13 +97,13 @@ def pairs(view: View) -> Table | None:
     if len(entries) < 2:
         return None
     columns = [
-        names("arm", "Arm", (entry.arm for entry in entries)),
-        names("baseline", "Against", (entry.baseline for entry in entries)),
+        arm_column(view, (entry.arm for entry in entries)),
+        labelled("baseline", "Against", (entry.baseline for entry in entries), view.label),
         *difference_columns([(metric, e) for e in entries], metric.difference_unit, view.level),
         names("verdict", verdict_heading(e.scope for e in entries), map(verdict_word, entries)),
     ]
     caption = (
         f"Each row is as if the second arm had been the baseline. Those not against "
-        f"{view.headline.baseline} were not planned, and are exploratory."
+        f"{view.quoted(view.headline.baseline)} were not planned, and are exploratory."
     )
     return Table("Every arm against every other", caption, columns, keys=2)

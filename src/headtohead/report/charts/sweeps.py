@@ -1,0 +1,288 @@
+"""Several studies against the factors in which they differ."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from statistics import median
+
+from headtohead.analysis.metrics import METRICS, Metric
+from headtohead.prose import listed
+from headtohead.report import digits
+from headtohead.report.charts.differences import ZERO, favoured_side, forest, forest_keys
+from headtohead.report.charts.model import BLANK, Axis, Chart, Guide, Key, Mark, Panel, Series
+from headtohead.report.charts.parts import (
+    MOST_ARMS,
+    arm_keys,
+    difference_axis,
+    interval_ends,
+    mean_and_range,
+    metric_axis,
+    nudges,
+    spans_decades,
+    varies,
+)
+from headtohead.report.factors import Factor
+from headtohead.report.names import in_sentence
+from headtohead.report.overview import MARKS, Overview, marks_note
+from headtohead.report.view import verdict_word
+from headtohead.store.results import Stat
+
+_MOST_FACETS, _MOST_COLUMNS, _MOST_CELLS = 12, 4, 5
+_CELLS: dict[str, Mark] = {"better": "win", "worse": "loss", "equivalent": "tie"}
+
+
+@dataclass(frozen=True)
+class _Quantity:
+    """One row of panels."""
+
+    axis: Axis
+    series: Callable[[Sequence[str], str], Series]  # of some studies and one arm, with no x yet
+    guides: Sequence[Guide] = ()
+
+
+def difference(overview: Overview) -> Chart | None:
+    panels, bands = [], []
+    for metric in overview.metrics:
+        found = [(study, e) for study, e in overview.comparisons if e.metric == metric.name]
+        rows = [
+            (study, overview.study_label(study), overview.label(e.arm), e) for study, e in found
+        ]
+        tolerances = {overview.studies[study].results.tolerance for study, _ in found}
+        if rows:
+            bands.append(tolerances.pop() if len(tolerances) == 1 else None)
+            panels.append(forest(rows, metric, overview.baseline_label, bands[-1]))
+    if not panels:
+        return None
+    first, alone = overview.metrics[0], len(overview.metrics) == 1
+    caption = f"Each row is an arm minus {overview.baseline_label}, with the interval."
+    caption += favoured_side(first) if alone else ""
+    caption += " An interval inside a grey band is too small to matter." if any(bands) else ""
+    keys = forest_keys(overview.level, first, bands[0] if alone else None, "run")
+    return Chart("Differences across studies", caption, panels, keys, (1, 1))
+
+
+def results(overview: Overview) -> Chart | None:
+    if len(overview.metrics) > 1:
+        return None
+    metric = overview.metrics[0]
+
+    def gains(studies: Sequence[str], arm: str) -> Series:
+        entries = [overview.entry(study, arm) for study in studies]
+        values = [entry.difference if entry else None for entry in entries]
+        return Series("line", "difference", [], values, arm, **interval_ends(entries))
+
+    axis = difference_axis(metric, overview.baseline_label)
+    quantities = [_measured(overview, metric), _Quantity(axis, gains, [Guide("y", ZERO)])]
+    caption = (
+        f"Test {metric.noun}, then each arm minus {overview.baseline_label}. "
+        f"{_bands(overview, [metric])} The differences have paired {overview.level} intervals"
+        f"{overview.where}, which are not widened for the number of studies."
+    )
+    return _against(overview, metric.label, caption, quantities, keep_constant=True)
+
+
+def measures(overview: Overview, title: str, about: str, metrics: Sequence[str]) -> Chart | None:
+    shown = [METRICS[name] for name in metrics if [METRICS[name]] != overview.metrics]
+    caption = f"{about} {_bands(overview, shown)}"
+    return _against(overview, title, caption, [_measured(overview, metric) for metric in shown])
+
+
+def classes(overview: Overview) -> Chart | None:
+    def recalls(study: str, arm: str) -> list[float]:
+        view = overview.studies[study]
+        rows = view.arms[arm].per_class if arm in view.arms and not view.planned else []
+        return [row.recall for row in rows if row.recall is not None]
+
+    def ranked(name: str, pick: Callable[[list[float]], float]) -> _Quantity:
+        def series(studies: Sequence[str], arm: str) -> Series:
+            values = [pick(each) if (each := recalls(study, arm)) else None for study in studies]
+            return Series("line", name, [], values, arm)
+
+        return _Quantity(Axis(f"Recall, {name} (%)", 100), series)
+
+    quantities = [
+        ranked("worst class", min),
+        ranked("median class", median),
+        ranked("best class", max),
+    ]
+    caption = "Each arm's classes are ranked by their recall over all final runs of a study."
+    return _against(overview, "Recall by class", caption, quantities)
+
+
+def _has_intervals(overview: Overview, metric: Metric) -> bool:
+    stats = [
+        stat for arm in overview.arms for stat in _stats(overview, overview.studies, arm, metric)
+    ]
+    return all(stat.interval for stat in stats if stat.mean is not None)
+
+
+def _stats(overview: Overview, studies: Iterable[str], arm: str, metric: Metric) -> list[Stat]:
+    return [overview.studies[study].headline_stat(arm, metric.name) for study in studies]
+
+
+def _measured(overview: Overview, metric: Metric) -> _Quantity:
+    with_intervals = _has_intervals(overview, metric)
+
+    def series(studies: Sequence[str], arm: str) -> Series:
+        stats = _stats(overview, studies, arm, metric)
+        ends = interval_ends(stats) if with_intervals else {}
+        return Series("line", metric.name, [], arm=arm, **mean_and_range(stats) | ends)
+
+    return _Quantity(metric_axis(metric), series)
+
+
+def _bands(overview: Overview, metrics: Sequence[Metric]) -> str:
+    sure = [metric.noun for metric in metrics if _has_intervals(overview, metric)]
+    if not sure:
+        return "Bands span the runs."
+    rest = "" if len(sure) == len(metrics) else "; the others span the runs"
+    return f"Bands on {listed(sure)} are {overview.level} intervals{rest}."
+
+
+def _against(
+    overview: Overview,
+    title: str,
+    caption: str,
+    quantities: Sequence[_Quantity],
+    keep_constant: bool = False,
+) -> Chart | None:
+    """A row of panels for each quantity, and a column for each value of the other factors."""
+    if not (along := overview.along):
+        return None
+    every, others = overview.rows(along), overview.others(along)
+    facets, arms = every[:_MOST_FACETS], overview.arms[:MOST_ARMS]
+    x = _axis(along)
+    blocks = []
+    for quantity in quantities:
+        y = replace(quantity.axis, shared=True)
+        panels = [
+            Panel(
+                x,
+                y,
+                _lines(along, quantity, studies, arms),
+                overview.described(studies[0], others),
+                quantity.guides,
+                height=0.85,
+            )
+            for studies in facets
+        ]
+        values = [value for panel in panels for series in panel.series for value in series.y]
+        if varies(values) or (keep_constant and values):
+            blocks.append(panels)
+    if not blocks:
+        return None
+    if len(facets) < len(every):
+        caption += f" These are the first {len(facets)} of {len(every)} panels."
+    title = f"{title} against {in_sentence(along.label)}"
+    keys = arm_keys(overview.label, arms)
+    if len(facets) == 1:
+        return Chart(title, caption, [block[0] for block in blocks], keys, (1, 3))
+    columns = _columns(len(facets), len(others[-1].levels))
+    padding = [BLANK] * (-len(facets) % columns)
+    laid = [panel for block in blocks for panel in block + padding]
+    return Chart(title, caption, laid, keys, (columns, columns), facets=True)
+
+
+def _columns(facets: int, last_levels: int) -> int:
+    """With three factors, the last one runs across and the other down."""
+    if facets <= _MOST_COLUMNS:
+        return facets
+    if last_levels <= _MOST_COLUMNS and facets <= 3 * last_levels:
+        return last_levels
+    return 3 if facets in (5, 6, 9) else _MOST_COLUMNS
+
+
+def _numeric(factor: Factor) -> bool:
+    return factor.ordered and None not in factor.levels
+
+
+def _axis(factor: Factor) -> Axis:
+    if _numeric(factor):
+        log = spans_decades(factor.levels)
+        return Axis(factor.label, log=log, shared=True, ticks=factor.levels, name=factor.key)
+    return _categories(factor)
+
+
+def _categories(factor: Factor) -> Axis:
+    return Axis(factor.label, categories=[factor.text(v) for v in factor.levels], name=factor.key)
+
+
+def _lines(
+    along: Factor, quantity: _Quantity, studies: Sequence[str], arms: Sequence[str]
+) -> list[Series]:
+    values = [along.values[study] for study in studies]
+    x = values if _numeric(along) else [along.levels.index(value) for value in values]
+    lines = []
+    for arm, nudge in zip(arms, nudges(len(arms)), strict=True):
+        series = replace(quantity.series(studies, arm), x=x, labels=studies)
+        known = sum(value is not None for value in series.y)
+        if known and not along.ordered:
+            lines.append(replace(series, mark="bars", nudge=nudge))
+        elif known:  # a band needs two points
+            lines.append(series if known > 1 else replace(series, mark="bars"))
+    return lines
+
+
+def grid(overview: Overview) -> Chart | None:
+    if len(overview.metrics) > 1 or not overview.comparisons:
+        return None
+    arms, factors = overview.compared[:MOST_ARMS], overview.factors
+    across = min(reversed(factors), key=lambda factor: len(factor.levels))
+    if len(overview.rows(across)) in (1, len(overview.studies)):  # no two factors cross
+        studies = overview.rows(across)[0] if len(factors) == 1 else list(overview.studies)
+        cells = [[(study, arm) for arm in arms] for study in studies]
+        columns = Axis(categories=[overview.label(arm) for arm in arms], name="arm")
+        panels = _cells(overview, columns, _row_axis(overview, factors, studies), cells, "")
+    else:
+        rows, panels = overview.rows(across), []
+        columns = _categories(across)
+        down = _row_axis(overview, overview.others(across), [row[0] for row in rows])
+        by_level = [{across.values[study]: study for study in row} for row in rows]
+        for arm in arms:
+            cells = [[(row.get(level, ""), arm) for level in across.levels] for row in by_level]
+            panels += _cells(overview, columns, down, cells, overview.label(arm))
+    metric = overview.metrics[0]
+    caption = (
+        f"Each cell is an arm's test {metric.noun} minus that of {overview.baseline_label}"
+        f"{metric.difference_unit}. {marks_note(overview)}"
+    )
+    used = {verdict_word(entry) for _, entry in overview.comparisons}
+    keys = [
+        Key(f"{mark} {word}{overview.where}".strip(), _CELLS.get(word, "open"))
+        for word, mark in MARKS.items()
+        if word in used
+    ]
+    heading = difference_axis(metric, overview.baseline_label).label
+    return Chart("Differences and verdicts", caption, panels, keys, (1, 2), heading=heading)
+
+
+def _row_axis(overview: Overview, factors: Sequence[Factor], studies: Sequence[str]) -> Axis:
+    first, *more = factors
+    if more:
+        return Axis(categories=[overview.described(study, factors) for study in studies])
+    return Axis(
+        first.label, categories=[first.text(first.values[s]) for s in studies], name=first.key
+    )
+
+
+def _cells(
+    overview: Overview, x: Axis, y: Axis, cells: Sequence[Sequence[tuple[str, str]]], title: str
+) -> list[Panel]:
+    """`cells` are rows of (study, arm). A grid too wide for a column is cut into several."""
+    metric, panels = overview.metrics[0], []
+    decimals = digits.places(metric, [])
+    for start in range(0, len(x.categories), _MOST_CELLS):
+        series = []
+        for down, row in enumerate(cells):
+            for at, (study, arm) in enumerate(row[start : start + _MOST_CELLS]):
+                if entry := study and overview.entry(study, arm):
+                    word = verdict_word(entry)
+                    text = digits.shown(entry.difference, metric, decimals, signed=True)
+                    mark, label = _CELLS.get(word, "open"), f"{text} {MARKS[word]}".strip()
+                    series.append(
+                        Series(
+                            mark, word, [at], [down], arm, labels=[label], **interval_ends([entry])
+                        )
+                    )
+        shown = replace(x, categories=x.categories[start : start + _MOST_CELLS])
+        panels.append(Panel(shown, y, series, title))
+    return panels

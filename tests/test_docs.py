@@ -25,6 +25,7 @@ COMMANDS = sorted(
     {
         shlex.join(shlex.split(line, comments=True)[1:])
         for file in PAGES + PRESETS
+        if file.name != "tutorial.md"  # it has a test of its own
         for line in COMMAND.findall(file.read_text("utf-8"))
     }
 )

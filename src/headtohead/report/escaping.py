@@ -45,6 +45,7 @@ _LATEX = {
     "↑": r"$\uparrow$",
     "↓": r"$\downarrow$",
     "≈": r"$\approx$",
+    "‡": r"$\ddagger$",
     "†": r"$\dagger$",
     "→": r"$\to$",
     "µ": r"$\mu$",

@@ -27,47 +27,27 @@ _AUGMENTATIONS = {
 
 
 def methods(view: View) -> str:
-    return " ".join(filter(None, _sentences(view)))
+    models = (_arms, _data, _encoder, _training, _treatments)
+    protocol = (_tuning, _ranges, _seeds, _intervals, _caveats, _software)
+    return " ".join(filter(None, (part(view) for part in (*models, *protocol))))
 
 
 def sweep_methods(overview: Overview) -> str:
-    """What all studies have in common, and the rest for the first of them."""
+    """The first study's paragraph, after what was varied."""
     varied = [
         f"{in_sentence(factor.label)} ({', '.join(map(factor.text, factor.levels))})"
         for factor in overview.factors
     ]
-    first = next(iter(overview.studies))
-    parts = list(zip(*map(_sentences, overview.studies.values()), strict=True))
-    common = [each[0] for each in parts if len(set(each)) == 1]
-    own = [each[0] for each in parts if len(set(each)) > 1 and each[0]]
-    lead = (
-        f"We ran {len(overview.studies)} separate studies, which differed in {listed(varied)}; "
-        "no interval is corrected for their number."
+    first, count = next(iter(overview.studies)), len(overview.studies)
+    own = [factor.text(factor.values[first]) for factor in overview.factors]
+    named = [
+        f"{in_sentence(f.label)} {text}" for f, text in zip(overview.factors, own, strict=True)
+    ]
+    return (
+        f"We varied {listed(varied)} in {count} separate studies, and corrected no interval for "
+        f"their number. Where they differ, we describe the one with {listed(named)}. "
+        f"{methods(overview.studies[first])}"
     )
-    if own:
-        own.insert(
-            0,
-            f"The following varied, and is given for the first study "
-            f"({overview.study_label(first)}).",
-        )
-    return " ".join(filter(None, [lead, *common, *own]))
-
-
-def _sentences(view: View) -> list[str]:
-    parts = (
-        _arms,
-        _data,
-        _encoder,
-        _training,
-        _treatments,
-        _tuning,
-        _ranges,
-        _seeds,
-        _intervals,
-        _caveats,
-        _software,
-    )
-    return [part(view) for part in parts]
 
 
 def _arms(view: View) -> str:

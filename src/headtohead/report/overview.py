@@ -17,7 +17,15 @@ from headtohead.store.reports import FORMAT
 from headtohead.store.results import Comparison, EncoderContrast, Results, as_json, from_json
 from headtohead.version import __version__
 
-MARKS = {"better": "↑", "worse": "↓", "equivalent": "≈", "inconclusive": "", "no verdict": "†"}
+_CHECKED = "inconclusive after a check"
+MARKS = {
+    "better": "↑",
+    "worse": "↓",
+    "equivalent": "≈",
+    "inconclusive": "",
+    _CHECKED: "‡",
+    "no verdict": "†",
+}
 
 
 class Overview:
@@ -170,8 +178,18 @@ class Overview:
         }
 
 
+def outcome(entry: Comparison) -> str:
+    """A key of MARKS. An interval may exclude zero and still be inconclusive."""
+    return _CHECKED if entry.check else verdict_word(entry)
+
+
+def marks_used(overview: Overview) -> dict[str, str]:
+    used = {outcome(entry) for _, entry in overview.comparisons}
+    return {word: mark for word, mark in MARKS.items() if word in used}
+
+
 def marks_note(overview: Overview) -> str:
     """The key to the marks beside differences."""
-    used = {verdict_word(entry) for _, entry in overview.comparisons}
-    key = [f"{mark or 'no mark:'} {word}" for word, mark in MARKS.items() if word in used]
-    return f"Verdicts{overview.where}: {'; '.join(key)}."
+    key = "; ".join(f"{mark or 'no mark:'} {word}" for word, mark in marks_used(overview).items())
+    why = f"{_CHECKED} of the data, the search range or the length of training"
+    return f"Verdicts{overview.where}: {key.replace(_CHECKED, why)}."

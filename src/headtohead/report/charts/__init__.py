@@ -39,8 +39,8 @@ SWEEP_CHARTS: dict[str, Callable[[Overview], Chart | None]] = {
     "sweep_accuracy": partial(
         sweeps.measures,
         title="Accuracy",
-        about="The test scores that did not decide.",
-        metrics=("accuracy", "balanced_accuracy"),
+        about="Test accuracy, which is not what decided.",
+        metrics=("accuracy",),
     ),
     "sweep_classes": sweeps.classes,
     "sweep_calibration": partial(

@@ -15,7 +15,7 @@ _FEWEST_IN_A_BIN = 20
 
 
 class _Bin(NamedTuple):
-    count: float
+    size: float
     confidence: float
     accuracy: float
 
@@ -55,10 +55,10 @@ def _merged(bins: Reliability) -> list[_Bin]:
     groups: list[list[_Bin]] = [[]]
     for count, confidence, accuracy in zip(bins.count, bins.confidence, bins.accuracy, strict=True):
         if confidence is not None and accuracy is not None:
-            if sum(each.count for each in groups[-1]) >= fewest:
+            if sum(each.size for each in groups[-1]) >= fewest:
                 groups.append([])
             groups[-1].append(_Bin(count, confidence, accuracy))
-    if len(groups) > 1 and sum(each.count for each in groups[-1]) < fewest:
+    if len(groups) > 1 and sum(each.size for each in groups[-1]) < fewest:
         groups[-2:] = [groups[-2] + groups[-1]]
     joined = []
     for counts, confidences, accuracies in (zip(*group, strict=True) for group in groups if group):
@@ -71,7 +71,7 @@ def _points(arm: str, bins: list[_Bin]) -> Series:
 
 
 def _counts(arm: str, bins: list[_Bin]) -> Series:
-    return Series("path", "count", [b.confidence for b in bins], [b.count for b in bins], arm)
+    return Series("path", "count", [b.confidence for b in bins], [b.size for b in bins], arm)
 
 
 def risk(view: View) -> Chart | None:

@@ -123,8 +123,10 @@ def angles(view: View) -> Chart | None:
         caption += "; evenly spread classes would all lie on the dotted line. " if bound else ". "
     for arm, each in found.items():
         if each.no_direction:
-            caption += f"Vectors of {view.quoted(arm)} with no direction, and so no angle: "
- f"{each.no_direction:,}. "
+            caption += (
+                f"Vectors of {view.quoted(arm)} with no direction, and so no angle: "
+                f"{each.no_direction:,}. "
+            )
     return Chart("Angles", caption.strip(), panels, keys, _SMALL_PANELS) if panels else None
 
 

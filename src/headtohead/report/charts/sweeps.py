@@ -22,7 +22,7 @@ from headtohead.report.charts.parts import (
 )
 from headtohead.report.factors import Factor
 from headtohead.report.names import in_sentence
-from headtohead.report.overview import MARKS, Overview, marks_note
+from headtohead.report.overview import MARKS, Overview, marks_note, marks_used, outcome
 from headtohead.report.view import verdict_word
 from headtohead.store.results import Stat
 
@@ -127,7 +127,13 @@ def _measured(overview: Overview, metric: Metric) -> _Quantity:
         ends = interval_ends(stats) if with_intervals else {}
         return Series("line", metric.name, [], arm=arm, **mean_and_range(stats) | ends)
 
-    return _Quantity(metric_axis(metric), series)
+    every = (
+        stat for arm in overview.arms for stat in _stats(overview, overview.studies, arm, metric)
+    )
+    log = metric.name == "feature_norm" and spans_decades(
+        v for each in every for v in each.per_seed
+    )
+    return _Quantity(replace(metric_axis(metric), log=log), series)
 
 
 def _bands(overview: Overview, metrics: Sequence[Metric]) -> str:
@@ -245,11 +251,9 @@ def grid(overview: Overview) -> Chart | None:
         f"Each cell is an arm's test {metric.noun} minus that of {overview.baseline_label}"
         f"{metric.difference_unit}. {marks_note(overview)}"
     )
-    used = {verdict_word(entry) for _, entry in overview.comparisons}
     keys = [
         Key(f"{mark} {word}{overview.where}".strip(), _CELLS.get(word, "open"))
-        for word, mark in MARKS.items()
-        if word in used
+        for word, mark in marks_used(overview).items()
     ]
     heading = difference_axis(metric, overview.baseline_label).label
     return Chart("Differences and verdicts", caption, panels, keys, (1, 2), heading=heading)
@@ -277,7 +281,10 @@ def _cells(
                 if entry := study and overview.entry(study, arm):
                     word = verdict_word(entry)
                     text = digits.shown(entry.difference, metric, decimals, signed=True)
-                    mark, label = _CELLS.get(word, "open"), f"{text} {MARKS[word]}".strip()
+                    mark, label = (
+                        _CELLS.get(word, "open"),
+                        f"{text} {MARKS[outcome(entry)]}".strip(),
+                    )
                     series.append(
                         Series(
                             mark, word, [at], [down], arm, labels=[label], **interval_ends([entry])

@@ -11,6 +11,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
+from headtohead.report import digits
 from headtohead.report.charts.model import BLANK, Axis, Chart, Panel
 from headtohead.report.drawing import marks, ticks
 from headtohead.report.drawing.lettering import Lettering, points
@@ -36,10 +37,8 @@ class Pen:
 def draw(chart: Chart, inches: float, pen: Pen) -> Figure:
     """Call this, and `saved`, inside `style.styled`."""
     narrow, wide = chart.columns
-    columns = _columns(
-        len(chart.panels),
-        max(narrow, min(wide, int(inches / _NARROWEST))) if inches > _ONE_COLUMN else narrow,
-    )
+    most = max(narrow, min(wide, int(inches / _NARROWEST))) if inches > _ONE_COLUMN else narrow
+    columns = _columns(len(chart.panels), most)
     panels = _labelled_once(chart.panels, columns) if chart.facets else chart.panels
     rows = [panels[at : at + columns] for at in range(0, len(panels), columns)]
     # Each facet after the first gets the room that its y axis would have taken.
@@ -221,6 +220,8 @@ def _label(ax: Axes, panel: Panel, across: float, down: float, pen: Pen) -> None
 def _uncrowded_ticks(
     axis: Axis, limits: tuple[float, float], inches: float, pen: Pen
 ) -> tuple[list[float], list[str]]:
+    if len(axis.ticks) > 1:
+        return _own_ticks(axis, limits, inches, pen)
     for most in range(max(5, min(8, int(inches / 0.35))), 1, -1):
         at, labels = ticks.ticks(axis, *limits, most)
         along = np.log([*limits, *at]) if axis.log else np.array([*limits, *at])
@@ -228,6 +229,21 @@ def _uncrowded_ticks(
         if all(pen.lettering.inches(label, "xtick.labelsize") + 0.07 < gap for label in labels):
             break
     return at, labels
+
+
+def _own_ticks(
+    axis: Axis, limits: tuple[float, float], inches: float, pen: Pen
+) -> tuple[list[float], list[str]]:
+    """The axis's own ticks, less each whose label would touch the one before."""
+    along = np.log([*limits, *axis.ticks]) if axis.log else np.array([*limits, *axis.ticks])
+    places = (along[2:] - along[0]) / (along[1] - along[0]) * inches
+    kept, edge = [], -np.inf
+    for value, place in zip(axis.ticks, places, strict=True):
+        half = pen.lettering.inches(digits.brief(value), "xtick.labelsize") / 2
+        if place - half > edge + 0.04:
+            kept.append(value)
+            edge = place + half
+    return kept, [digits.brief(value) for value in kept]
 
 
 def _set_limits(ax: Axes, panel: Panel, panels: Sequence[Panel]) -> None:

@@ -31,9 +31,6 @@ def limits(axis: Axis, values: np.ndarray) -> tuple[float, float]:
 
 def ticks(axis: Axis, low: float, high: float, most: int) -> tuple[list[float], list[str]]:
     """At most about `most` round positions, with their labels."""
-    if 1 < len(axis.ticks) < 2 * most:
-        chosen = list(axis.ticks[:: 1 if len(axis.ticks) <= most + 2 else 2])
-        return chosen, [digits.brief(value) for value in chosen]
     if axis.log and len(powers := _log_ticks(low, high, most)) > 1:
         return powers, [digits.brief(float(value * axis.factor)) for value in powers]
     locator = MaxNLocator(

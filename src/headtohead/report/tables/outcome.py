@@ -225,7 +225,7 @@ def other_differences(view: View) -> Table:
         *difference_columns(entries, "", view.level),
     ]
     caption = (
-        f"Each arm minus {view.quoted(view.baseline)}. These are exploratory: among so many intervals, some "
-        "exclude zero by chance, and none of them decides."
+        f"Each arm minus {view.quoted(view.baseline)}. These are exploratory: among so many "
+        "intervals, some exclude zero by chance, and none of them decides."
     )
     return Table("Differences on other metrics", caption, columns, keys=2)

@@ -8,7 +8,7 @@ from headtohead.prose import listed
 from headtohead.report import digits
 from headtohead.report.factors import Factor, grouped
 from headtohead.report.names import in_sentence, key_label
-from headtohead.report.overview import MARKS, Overview, marks_note
+from headtohead.report.overview import MARKS, Overview, marks_note, outcome
 from headtohead.report.tables.model import (
     Cell,
     Column,
@@ -200,8 +200,8 @@ def _marked(cell: Cell, entry: Comparison | None) -> Cell:
     """The mark goes in front, so that the digits of a column stay in line."""
     if entry is None:
         return cell
-    word = verdict_word(entry)
-    return Cell(f"{MARKS[word]} {cell.text}".strip(), cell.value, {"verdict": word}, _won(entry))
+    text = f"{MARKS[outcome(entry)]} {cell.text}".strip()
+    return Cell(text, cell.value, {"verdict": verdict_word(entry)}, _won(entry))
 
 
 def _factor_columns(factors: Sequence[Factor], studies: Sequence[str]) -> list[Column]:

@@ -185,16 +185,14 @@ def _against(
     columns = _columns(len(facets), len(others[-1].levels))
     padding = [BLANK] * (-len(facets) % columns)
     laid = [panel for block in blocks for panel in block + padding]
-    return Chart(title, caption, laid, keys, (columns, columns), facets=True)
+    narrow = 2 if len(facets) == columns == _MOST_COLUMNS else columns
+    return Chart(title, caption, laid, keys, (narrow, columns), facets=True)
 
 
 def _columns(facets: int, last_levels: int) -> int:
     """With three factors, the last one runs across and the other down."""
-    if facets <= _MOST_COLUMNS:
-        return facets
-    if last_levels <= _MOST_COLUMNS and facets <= 3 * last_levels:
-        return last_levels
-    return 3 if facets in (5, 6, 9) else _MOST_COLUMNS
+    fits = last_levels <= _MOST_COLUMNS and facets <= _MOST_COLUMNS * last_levels
+    return last_levels if fits else 3
 
 
 def _numeric(factor: Factor) -> bool:

@@ -37,7 +37,8 @@ class Pen:
 def draw(chart: Chart, inches: float, pen: Pen) -> Figure:
     """Call this, and `saved`, inside `style.styled`."""
     narrow, wide = chart.columns
-    most = max(narrow, min(wide, int(inches / _NARROWEST))) if inches > _ONE_COLUMN else narrow
+    room = wide if chart.facets else int(inches / _NARROWEST)
+    most = max(narrow, min(wide, room)) if inches > _ONE_COLUMN else narrow
     columns = _columns(len(chart.panels), most)
     panels = _labelled_once(chart.panels, columns) if chart.facets else chart.panels
     rows = [panels[at : at + columns] for at in range(0, len(panels), columns)]
@@ -69,10 +70,10 @@ def draw(chart: Chart, inches: float, pen: Pen) -> Figure:
         _label(ax, panel, across, down, pen)
         if chart.facets and at % columns:
             ax.tick_params(labelleft=False)
-    # Run once and not attached, or it would run again at each save.
-    ConstrainedLayoutEngine(w_pad=0.04, h_pad=0.04, wspace=0.03, hspace=0.03).execute(figure)
     if chart.facets:
         figure.align_ylabels()
+    # Run once and not attached, or it would run again at each save.
+    ConstrainedLayoutEngine(w_pad=0.04, h_pad=0.04, wspace=0.03, hspace=0.03).execute(figure)
     return figure
 
 

@@ -122,7 +122,7 @@ def test_probes_are_tuned_equally_on_each_seeds_own_encoder_and_resume(tmp_path,
     [
         ("task=few_shot", "at least 6 validation classes"),
         ("task=few_shot task.ways=3 task.shots=[30]", "31 examples a class"),
-        ("task=few_shot task.ways=3 metric=macro_f1", "accuracy or nll"),
+        ("task=few_shot task.ways=3 metric=nll", "must be accuracy"),
         ("task=few_shot task.ways=3 dataset.test_classes=[1,2,3,x]", "Unknown class"),
         ("task=few_shot task.ways=3 arms=linear,linear_adjusted", "episodes are balanced"),
         ("task=incremental encoder=mlp", "needs fixed features"),

@@ -114,10 +114,10 @@ class Measurer:
     def _of_test(self, estimates: Estimates, run: Run, test: Outputs) -> Estimates:
         if test.episodes is None:
             return _located(estimates, run.repeat, run.fold)
-        folds = self.evidence.scope == "splits"
-        return _located(
-            {name: by_class(e, test, folds) for name, e in estimates.items()}, run.repeat
-        )
+        # Over classes, only accuracy's interval was found to cover.
+        found = {name: Estimate(each.value) for name, each in estimates.items()}
+        found["accuracy"] = by_class(estimates["accuracy"], test, self.evidence.scope == "splits")
+        return _located(found, run.repeat)
 
     def _start(self, record: SeedRecord) -> Run:
         run, test = Run(record.seed, record.repeat), record.test

@@ -150,8 +150,8 @@ class StudySpec:
         if self.baseline not in (None, *names):
             raise unknown("baseline", self.baseline, names)
         if self.task and self.task.few_shot:
-            rule = "accuracy or nll for task=few_shot, whose intervals were simulated for those"
-            require(self.metric in ("accuracy", "nll"), "metric", self.metric, rule)
+            rule = "accuracy for task=few_shot, since only its interval covers over classes"
+            require(self.metric == "accuracy", "metric", self.metric, rule)
         if self.baseline == names[0]:
             object.__setattr__(self, "baseline", None)
         tolerance = self.tolerance

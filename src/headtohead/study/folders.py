@@ -31,10 +31,10 @@ def locate(
     parent = parent or DEFAULT_PARENT
     if request.repeats == "auto" and (older := _older_study(parent, request)):
         # Its ranges and its split are in its name, so only its own defaults find it.
-        prepared = prepare(_continuing(request, older), remote, loaded)
-        folder = _first_free(prepared, parent)
-        if folder.exists():
-            return prepared, folder
+        with suppress(InputError):  # data that those defaults refuse is in no such folder
+            prepared = prepare(_continuing(request, older), remote, loaded)
+            if (folder := _first_free(prepared, parent)).exists():
+                return prepared, folder
     prepared = prepare(request, remote, loaded)
     return prepared, _first_free(prepared, parent)
 

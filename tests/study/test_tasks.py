@@ -1,6 +1,7 @@
 """Whole studies with a second stage."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from headtohead.analysis.episodes import by_class
@@ -38,6 +39,8 @@ def test_without_a_memory_a_linear_head_forgets_and_its_cheap_rivals_do_not(tmp_
     assert nearest[-1]["accuracy"]["mean"] == pytest.approx(
         found["arms"]["nearest_mean"]["metrics"]["accuracy"]["mean"]
     )
+    table = pd.read_csv(tmp_path / "out/tables/increments.csv")
+    assert table["old"][0] == pytest.approx(linear[-1]["old"]["mean"])
     folder = StudyFolder(tmp_path / "out")
     orders = [
         [tuple(folder.run(run).arrays("steps")["arrival"]) for run in arm["runs"]]
@@ -57,6 +60,7 @@ def test_few_shot_repeats_test_every_class_once_and_count_classes(tmp_path):
         600,
     )
     assert not found["unmatched"] and "per_class" not in found["arms"]["linear"]
+    assert len(pd.read_csv(tmp_path / "out/tables/shots.csv")) == 3
 
 
 def test_a_class_counts_in_every_episode_that_it_is_in():
@@ -111,6 +115,10 @@ def test_probes_are_tuned_equally_on_each_seeds_own_encoder_and_resume(tmp_path,
             assert ("second_scale" in arm["chosen"]) == (probe == "cosine")
             parents = [folder.run(run).record().spec.parent.run for run in arm["runs"]]
             assert parents == list(round_.repeats[0].finals[trained])
+    grid = pd.read_csv(folder.path / "tables/probes.csv", index_col="arm")
+    assert grid["cosine"]["linear"] == pytest.approx(
+        found["arms"]["cosine_on_linear"]["metrics"]["accuracy"]["mean"]
+    )
     before = stamps(folder.path)
     assert compared(folder.path, *words)["comparisons"] == found["comparisons"]
     assert not retrained(folder.path, before)

@@ -97,7 +97,8 @@ def interval_note(comparisons: Sequence[Comparison], evidence: Evidence) -> str 
 
 def advice(comparisons: Sequence[Comparison], evidence: Evidence) -> Iterator[str]:
     runs = "seeds" if evidence.scope == "one_split" else "repeats"
-    examples = "examples" if evidence.scope == "splits" else "test examples"
+    examples = "classes" if any(extra.kind == "shots" for extra in evidence.extras) else "examples"
+    examples = examples if evidence.scope == "splits" else f"test {examples}"
     for entry in comparisons:
         if not (needed := entry.needed):
             continue

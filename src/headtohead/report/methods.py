@@ -27,7 +27,7 @@ _AUGMENTATIONS = {
 
 
 def methods(view: View) -> str:
-    models = (_arms, _data, _encoder, _training, _treatments)
+    models = (_arms, _data, _encoder, _training, _task, _treatments)
     protocol = (_tuning, _ranges, _seeds, _intervals, _caveats, _software)
     return " ".join(filter(None, (part(view) for part in (*models, *protocol))))
 
@@ -64,6 +64,11 @@ def _arms(view: View) -> str:
 
 def _data(view: View) -> str:
     sizes = view.data.sizes
+    if view.results.task and view.results.task.few_shot:
+        return (
+            f"The data ({view.label(view.data.name)}) was split by class, and "
+            f"{len(view.classes):,} classes with {sizes.test:,} examples were tested."
+        )
     folds = view.results.scope == "splits"
     splits = {
         "training": sizes.train,
@@ -109,6 +114,28 @@ def _size(view: View) -> Iterator[str]:
         yield f"inputs of {side} × {side} pixels"
     if cost and cost.parameters > cost.head_parameters:
         yield counted(cost.parameters - cost.head_parameters, "trained parameter")
+
+
+def _task(view: View) -> str:
+    task, sentences = view.results.task, []
+    if task and task.few_shot:
+        sentences.append(
+            f"Each arm's head was fitted anew in {task.episodes:,} {task.ways}-way test episodes for "
+            f"each of {listed([str(count) for count in task.shots])} shots, with up to "
+            f"{task.queries} queries a class, and was tuned on episodes of other classes."
+        )
+    elif task:
+        sentences.append(
+            f"Classes arrived in {task.steps} steps, in an order drawn by each seed, with "
+            f"{counted(task.memory, 'example')} kept of each old class. Those epochs were spent at "
+            "each step, and tuning saw validation examples of all classes."
+        )
+    if second := next(iter(view.having(lambda arm: arm.second).values()), None):
+        sentences.append(
+            f"Each second stage trained for {counted(second.epochs, 'epoch')} on frozen features, "
+            f"with {counted(second.trials, 'tuning trial')} of its own."
+        )
+    return " ".join(sentences)
 
 
 def _preparation(view: View) -> str:
@@ -249,7 +276,8 @@ def _seeds(view: View) -> str:
             f" All of this was done {view.repeat_count} times, each with its own search and seed"
         )
         if view.results.scope == "splits":
-            return f"{text}, and tested on one of {FOLDS} stratified folds."
+            stratified = " of classes" if view.extras("shots") else ", stratified by class"
+            return f"{text}, and tested on one of {FOLDS} folds{stratified}."
         return f"{text}, and any split that was not given drawn anew, on the same test set."
     return text
 
@@ -260,6 +288,8 @@ def _intervals(view: View) -> str:
         return ""
     groups = view.data.test_groups
     sample = f"the {groups:,} test groups" if groups else "test examples"
+    if view.results.task and view.results.task.few_shot:
+        sample = "test classes"
     runs = "repeats" if view.repeat_count > 1 else "seeds"
     sources = f"over {runs} and over {sample}" if view.seed_count > 1 else f"over {sample} only"
     text = (

@@ -45,6 +45,7 @@ _CHOICES = {
     "cifar10_lt": "CIFAR-10-LT",
     "cifar100_lt": "CIFAR-100-LT",
     "omniglot": "Omniglot",
+    "banking77": "Banking77",
     "identity": "Given features",
     "mlp": "MLP",
     "convnet": "ConvNet",

@@ -39,13 +39,16 @@ class Section:
 
 def _sections(view: View) -> dict[str, Section]:
     return {
+        "increments": Section("Steps", ("increments",), ("increments",)),
+        "shots": Section("Shots", ("shots",), ("shots",)),
+        "probes": Section("Probes", ("probes",), ("probes",)),
         "scale": Section("The scale", ("scale",)),
         "fairness": Section(
             "Was it fair?", ("tuning",), ("arms", "tuning", "contract"), (), _fairness(view)
         ),
         "classes": Section(
             "Per class",
-            ("per_class",),
+            ("long_tail", "per_class"),
             ("per_class",),
             (
                 "per_class_precision",

@@ -8,6 +8,7 @@ from headtohead.report import names
 from headtohead.store.results import Arm, Comparison, Decision, Extra, Results, Scope, Stat
 
 Part = TypeVar("Part")
+_IMBALANCED = 3  # the largest training class over the smallest
 
 
 class View:
@@ -63,6 +64,22 @@ class View:
 
     def measured(self, metric: str) -> bool:
         return any(self.stat(arm, metric).mean is not None for arm in self.arms)
+
+    @property
+    def probes(self) -> dict[str, dict[str, str]]:
+        """By probe and by the arm that trained the encoder, the arm that is that probe on it."""
+        found: dict[str, dict[str, str]] = {}
+        for name, arm in self.arms.items():
+            if arm.second and (trained := arm.second.probe_of):
+                found.setdefault(name.removesuffix(f"_on_{trained}"), {})[trained] = name
+        return found
+
+    @property
+    def shot_groups(self) -> list[str]:
+        """The metrics of many-, medium- and few-shot classes, where the data is imbalanced."""
+        counts = self.data.train_counts or [0]
+        names = [f"{group}_shot_accuracy" for group in ("many", "medium", "few")]
+        return list(filter(self.measured, names)) if max(counts) > _IMBALANCED * min(counts) else []
 
     def extras(self, *kinds: str) -> list[Extra]:
         return [extra for extra in self.results.extras if extra.kind in kinds]

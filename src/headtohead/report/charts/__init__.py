@@ -9,6 +9,7 @@ from headtohead.report.charts import (
     differences,
     features,
     sweeps,
+    tasks,
     training,
     tuning,
 )
@@ -19,6 +20,10 @@ from headtohead.report.view import View
 CHARTS: dict[str, Callable[[View], Chart | None]] = {
     "difference": differences.difference,
     "difference_exploratory": differences.exploratory,
+    "increments": tasks.increments,
+    "shots": tasks.shots,
+    "probes": tasks.probes,
+    "long_tail": tasks.long_tail,
     "scale": training.against_scale,
     "tuning": tuning.tuning,
     "per_class": classes.by_frequency,

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from headtohead.report.overview import Overview
-from headtohead.report.tables import classes, measures, outcome, protocol, repeats, sweeps
+from headtohead.report.tables import classes, measures, outcome, protocol, repeats, sweeps, tasks
 from headtohead.report.tables.model import Table
 from headtohead.report.view import View
 
@@ -16,6 +16,9 @@ TABLES: dict[str, Callable[[View], Table | None]] = {
     "repeats": repeats.repeats,
     "noise": repeats.noise,
     "pairs": repeats.pairs,
+    "increments": tasks.increments,
+    "shots": tasks.shots,
+    "probes": tasks.probes,
     "arms": protocol.arms,
     "tuning": protocol.tuning,
     "contract": protocol.contract,

@@ -78,6 +78,7 @@ def _scores(
         _emphasised(scored(deciding), arms, winners),
         *filled([_own_intervals(view, of(deciding))]),
         *_verdict_columns(view, arms, compared),
+        *filled(map(scored, view.shot_groups)),
         *beside[:2],
     ]
     caption = lead + _comparison_note(view, decision, winners) + _arm_notes(view, arms)

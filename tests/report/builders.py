@@ -8,7 +8,18 @@ from dataclasses import fields, replace
 from headtohead.analysis import results as analysis
 from headtohead.report import write
 from headtohead.report.view import View
-from headtohead.store.results import Decision, Failure, Planned, Protocol, as_json, from_json
+from headtohead.spec.parse import parse
+from headtohead.store.results import (
+    Decision,
+    Failure,
+    Increment,
+    Planned,
+    Protocol,
+    SecondStage,
+    Stat,
+    as_json,
+    from_json,
+)
 from tests.analysis.builders import make_evidence
 
 AWKWARD = (
@@ -86,10 +97,23 @@ def everything():
         results["arms"][name]["scale"] = scale
         del results["arms"][name]["search"]["scale"]
     results["arms"]["cosface"]["note"] = "a different objective"
+    _add_tasks(results)
     results["warnings"].append("Class <b>x</b> has few examples.")
     traceback = 'Traceback:\n  File "<string>", line 1'
     failure = Failure("ab12", "cosface, seed 9", "ValueError: <script>", traceback)
     return results | {"failures": [as_json(failure)]} | _as_planned(results, trials=8)
+
+
+def _add_tasks(results):
+    """What no one study has together: steps, shots and a probe."""
+    for arm in results["arms"].values():
+        score = parse(Stat, arm["metrics"]["accuracy"])
+        arm["increments"] = as_json([Increment(n, score, score, score, score) for n in (4, 7, 10)])
+    results["arms"]["cosface"]["second"] = as_json(SecondStage({}, 16, 20, probe_of="linear"))
+    shifted = next(extra for extra in results["extras"] if extra["kind"] == "shifted")
+    results["extras"] += [
+        shifted | {"name": f"{count}-shot", "kind": "shots", "severity": count} for count in (1, 5)
+    ]
 
 
 def read_csv(path):

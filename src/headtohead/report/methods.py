@@ -120,8 +120,8 @@ def _task(view: View) -> str:
     task, sentences = view.results.task, []
     if task and task.few_shot:
         sentences.append(
-            f"Each arm's head was fitted anew in {task.episodes:,} {task.ways}-way test episodes for "
-            f"each of {listed([str(count) for count in task.shots])} shots, with up to "
+            f"Each arm's head was fitted anew in {task.episodes:,} {task.ways}-way test episodes "
+            f"for each of {listed([str(count) for count in task.shots])} shots, with up to "
             f"{task.queries} queries a class, and was tuned on episodes of other classes."
         )
     elif task:

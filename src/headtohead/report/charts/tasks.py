@@ -46,9 +46,9 @@ def increments(view: View) -> Chart | None:
         ),
     ]
     caption = (
-        "Test accuracy after each step, among the classes that have arrived. Last, the final head's "
-        "weight norms: a linear head whose recent classes have longer weights favours them. Bands "
-        "span the runs, which differ in their order of classes."
+        "Test accuracy after each step, among the classes that have arrived. Last, the final "
+        "head's weight norms: a linear head favours classes with longer weights. Bands span the "
+        "runs, which differ in their order of classes."
     )
     return Chart("Step by step", caption, panels, arm_keys(view.label, arms, "line"), (1, 2))
 

@@ -72,7 +72,7 @@ def probes(view: View) -> Table | None:
         heading = "Its own head" if probe == "own" else f"{capitalised(view.label(probe))} probe"
         columns.append(Column(probe, heading, stat_cells(metric, stats)))
     caption = (
-        f"{spread_note(view)} Each probe was tuned on, and fitted to, the frozen features of the same "
-        "final runs. The table of every arm against every other has the intervals."
+        f"{spread_note(view)} Each probe was tuned on, and fitted to, the frozen features of "
+        "the same final runs. The table of every arm against every other has the intervals."
     )
     return Table(f"{metric.heading} of each probe", caption, columns)

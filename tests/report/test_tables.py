@@ -68,6 +68,11 @@ def test_the_planned_result_leads_and_an_exploratory_win_is_not_bold():
     assert bold_arms(tables["exploratory"]) == []
 
 
+def test_the_usual_main_table_is_one_float_and_splits_for_a_narrow_page():
+    table = tables_of(study())["main"]
+    assert [formats.as_latex(table, "main", w).count(r"\toprule") for w in (6.75, 5)] == [1, 2]
+
+
 def test_unmatched_arms_get_no_verdict():
     main = tables_of(study(unmatched=("linear had 4 trials and cosine_fixed had 16",)))["main"]
     assert formats.records(main)["verdict"] == ["baseline", "no verdict", "no verdict"]

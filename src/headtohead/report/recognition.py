@@ -14,6 +14,7 @@ from functools import cached_property
 from pathlib import Path
 
 from headtohead.report.charts.model import CSV_HEADER
+from headtohead.report.style import TEXT_WIDTH
 from headtohead.report.tables import formats
 from headtohead.report.tables.model import Cell, Column, Table
 from headtohead.store.reports import PAGE, RESULTS, saved_kind
@@ -64,7 +65,8 @@ class EarlierReport:
             return len(_csv_rows(content)) == len(tables[0].rows) + 1
         if path.suffix == ".md":
             return content.decode() == formats.as_markdown(tables[0])
-        return any(content.decode() == formats.as_latex(table, path.stem) for table in tables)
+        forms = (formats.as_latex(t, path.stem, w) for t in tables for w in (None, TEXT_WIDTH))
+        return content.decode() in forms
 
 
 def _csv_rows(content: bytes) -> list[list[str]]:

@@ -15,6 +15,8 @@ from headtohead.report.tables.model import Cell, Column, Table
 # characters of \footnotesize, of which this many fit 6.5 inches.
 _PAGE_WIDTH = 104
 _PAGE_LINES = 48
+_PER_INCH = _PAGE_WIDTH / 6.5
+_THIN, _WIDE = " .,:;'[]()fijl", "±−+≈%mw"
 _GAP = 2
 _CHARACTER_EM = 0.53
 _WIDEST = {"name": 26, "prose": 36}
@@ -54,10 +56,14 @@ def as_markdown(table: Table) -> str:
     return f"{body}\n{escaping.markdown(f'{table.title}. {table.caption}')}\n"
 
 
-def as_latex(table: Table, name: str, inches: float = TEXT_WIDTH) -> str:
-    """Whole floats, which need only booktabs, for a text block of this width."""
-    page = _PAGE_WIDTH * inches / TEXT_WIDTH
-    parts = [(group, rows) for group in _column_groups(table, page) for rows in _row_ranges(group)]
+def as_latex(table: Table, name: str, inches: float | None = TEXT_WIDTH) -> str:
+    """Whole floats, which need only booktabs, for a text block of this width.
+
+    With no width, it is split where version 0.1.0 split it.
+    """
+    parts = [
+        (group, rows) for group in _column_groups(table, inches) for rows in _row_ranges(group)
+    ]
     floats = []
     for number, (columns, rows) in enumerate(parts):
         caption = f"{table.title}, continued." if number else f"{table.title}. {table.caption}"
@@ -93,7 +99,7 @@ def _float(
         rf"\begin{{tabular}}{{@{{}}{layout}@{{}}}}",
         r"\toprule",
         *_group_headings(columns),
-        " & ".join(map(_heading, columns, widths)) + r" \\",
+        " & ".join(map(_heading, columns)) + r" \\",
         r"\midrule",
         *body,
         r"\bottomrule",
@@ -113,7 +119,8 @@ def _group_headings(columns: Sequence[Column]) -> list[str]:
     for group, run in spans(columns):
         end = start + len(run) - 1
         last = end == len(columns)
-        text = _stacked(group, max(sum(_width(column) + _GAP for column in run), 12), "c")
+        room = sum(_width(column) + _GAP for column in run)
+        text = _stacked(textwrap.wrap(group, max(room, 12)), "c")
         cells.append(rf"\multicolumn{{{len(run)}}}{{{'c@{}' if last else 'c'}}}{{{text}}}")
         if group:
             rules.append(rf"\cmidrule({'l' if last else 'lr'}){{{start}-{end}}}")
@@ -131,12 +138,16 @@ def _cell(cell: Cell, wraps: bool) -> str:
     return rf"\textbf{{\boldmath {text}}}" if cell.bold else text
 
 
-def _heading(column: Column, width: int) -> str:
-    return _stacked(column.heading, width, "r" if column.kind == "number" else "l")
+def _heading_lines(column: Column) -> list[str]:
+    return textwrap.wrap(column.heading, _width(column))
 
 
-def _stacked(text: str, width: int, side: str) -> str:
-    lines = [escaping.latex(line) for line in textwrap.wrap(text, width)]
+def _heading(column: Column) -> str:
+    return _stacked(_heading_lines(column), "r" if column.kind == "number" else "l")
+
+
+def _stacked(texts: Sequence[str], side: str) -> str:
+    lines = [escaping.latex(text) for text in texts]
     if len(lines) < 2:
         return "".join(lines)
     return rf"\begin{{tabular}}[b]{{@{{}}{side}@{{}}}}" + r"\\".join(lines) + r"\end{tabular}"
@@ -158,9 +169,24 @@ def _width(column: Column) -> int:
     return max(cells, min(longest_word, 18), min(len(column.heading), 8))
 
 
-def _column_groups(table: Table, page: float) -> Iterator[list[Column]]:
+def _printed_width(column: Column) -> float:
+    """Closer than `_width`, which counts a full stop as wide as a digit."""
+    width = _width(column)
+    if _longest(column) > width:  # it wraps
+        return width
+    texts = {*_heading_lines(column), *(cell.text for cell in column.cells)}
+    return max(
+        _length(text) + 0.45 * (sum(c in _WIDE for c in text) - sum(c in _THIN for c in text))
+        for text in texts
+    )
+
+
+def _column_groups(table: Table, inches: float | None) -> Iterator[list[Column]]:
+    measure, page = (_printed_width, inches * _PER_INCH) if inches else (_width, _PAGE_WIDTH)
+    widths = {id(column): measure(column) for column in table.columns}
+
     def fit(columns: Sequence[Column]) -> bool:
-        return sum(_width(each) + _GAP for each in columns) - _GAP <= page
+        return sum(widths[id(each)] + _GAP for each in columns) - _GAP <= page
 
     keys = list(table.columns[: table.keys])
     part = list(keys)

@@ -1,5 +1,6 @@
 """The tables that show how each arm was defined, tuned and timed."""
 
+from headtohead.prose import listed
 from headtohead.report import digits
 from headtohead.report.names import key_label
 from headtohead.report.tables.model import (
@@ -33,8 +34,8 @@ def arms(view: View) -> Table | None:
     if not described:
         return None
     caption = "Every setting in which an arm differs from the baseline."
-    columns = [arm_column(view, view.arms), *described, names("name", "In commands", view.arms)]
-    return Table("Arms", caption, columns)
+    caption += f" Commands call them {listed(list(view.arms))}."
+    return Table("Arms", caption, [arm_column(view, view.arms), *described])
 
 
 def _description(arm: Arm) -> str:

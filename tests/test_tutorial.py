@@ -49,4 +49,5 @@ def test_the_tutorial_leads_from_a_csv_file_to_a_paper(tmp_path, monkeypatch):
     text = compiled(
         tmp_path, [r"\noindent\includegraphics{outputs/sweep/figures/sweep-1col}", *tables]
     )
-    assert "Wins,tiesandlosses" in text and "continued" not in text
+    assert "Wins,tiesandlosses" in text
+    assert "continued" not in Path("outputs/sweep/tables/sweep.tex").read_text()

@@ -105,7 +105,7 @@ class UnsplitData:
         check_set_names(extras)
         tuning = digest([classes, shape, fingerprint(train), fingerprint(val)])
         dataset = Dataset(
-            name=spec.name,
+            name=spec.title,
             kind=self.kind,
             classes=classes,
             train=train,

@@ -98,6 +98,12 @@ class DataSpec:
         self._check_extra_names()
 
     @property
+    def title(self) -> str:
+        """The user's own data goes by its file's name, unless it was given one."""
+        path = self.path or self.train
+        return Path(path).name if self.name == "own" and path else self.name
+
+    @property
     def paths(self) -> list[Path]:
         """Every file or folder that is read."""
         extras = (*self.shifted.values(), *self.unseen.values(), *self.episodes.values())

@@ -1,10 +1,10 @@
 """The schema of study.json: what was planned in a folder, and what was chosen."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Literal
 
 from headtohead.cautions import Caution
+from headtohead.spec.data import DataSpec
 from headtohead.spec.fields import optional
 from headtohead.spec.parse import parse, plain
 from headtohead.spec.preparation import Preparation
@@ -44,9 +44,8 @@ class DataSummary:
 
     @property
     def title(self) -> str:
-        """The user's own data goes by its file's name, unless it was given one."""
-        path = self.spec.get("path") or self.spec.get("train")
-        return Path(path).name if self.name == "own" and path else self.name
+        """Version 0.1.0 saved the user's own data under the name `own`."""
+        return DataSpec(self.name, path=self.spec.get("path")).title
 
 
 @dataclass(frozen=True)

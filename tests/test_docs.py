@@ -63,7 +63,11 @@ def test_a_quick_command_runs(command, readers_folder):
 
 
 @pytest.mark.parametrize("command", [c for c in COMMANDS if NEEDS_MORE.search(c)])
-def test_a_long_command_has_valid_keys(command):
+def test_a_long_command_has_valid_keys(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("BANKING77").mkdir()  # the default encoder follows from what the data holds
+    for split in ("train", "test"):
+        Path(f"BANKING77/{split}.csv").write_text("text,category\nwhere is my new card,arrival\n")
     name, *words = shlex.split(command)
     keys = [word for word in words if word != "-m"]
     if "launcher=ray" in keys:

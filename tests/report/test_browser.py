@@ -2,6 +2,7 @@ import shutil
 
 import pytest
 
+from headtohead.report.charts import CHARTS
 from tests.report.builders import AWKWARD, everything
 
 playwright = pytest.importorskip("playwright.sync_api", reason="playwright is not installed")
@@ -43,7 +44,7 @@ def test_it_loads_with_no_error_and_no_request(opened):
     page, complaints, requests = opened
     assert (complaints, requests) == ([], [])
     widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
-    assert len(widths) == 13 and all(widths)
+    assert len(widths) == len(CHARTS) and all(widths)
     assert all(len(text) > 80 for text in page.locator("figcaption").all_text_contents())
 
 

@@ -6,6 +6,7 @@ import pytest
 from pypdf import PdfReader
 
 from headtohead.report import escaping
+from headtohead.report.charts import CHARTS
 from headtohead.report.methods import methods
 from headtohead.report.tables import build_tables, formats
 from headtohead.report.tables.model import Table, names
@@ -50,7 +51,7 @@ def test_a_two_column_paper_holds_every_table_and_figure(full_report, tmp_path):
         picture = rf"\includegraphics{{figures/{path.name}}}\caption{{A figure.}}"
         parts.append(rf"\begin{{{kind}}}\centering{picture}\end{{{kind}}}")
     text = compiled(tmp_path, parts)
-    assert text.count("Afigure.") == 26
+    assert text.count("Afigure.") == 2 * len(CHARTS)
     assert "Plannedtestresults" in text and "Wecompared" in text
 
 

@@ -112,9 +112,10 @@ def test_a_setting_of_some_arms_is_one_factor():
     "factors",
     [
         TWO,
+        {"encoder.dim": (2, 8, 32, 128), "dataset.per_class": (1, 5, 20, 80)},
         {"dataset.per_class": (5, 20, None), "epochs": (10, 100), "optim.name": ("sgd", "adamw")},
     ],
-    ids=["two", "three"],
+    ids=["two", "four panels", "three"],
 )
 def test_no_text_is_small_clipped_or_overlapped(factors):
     overview = Overview(crossed(factors, ("better", "equivalent", "worse")))
@@ -122,7 +123,7 @@ def test_no_text_is_small_clipped_or_overlapped(factors):
     with style.styled(), warnings.catch_warnings():
         warnings.simplefilter("error")
         pen = Pen(style.looks(overview.arms), Lettering({}))
-        for name, inches in (("sweep", 3.25), ("sweep_grid", 3.25), ("sweep_grid", 5.5)):
+        for name, inches in (("sweep", 3.25), ("sweep", 5.5), ("sweep_grid", 3.25)):
             assert faults(draw(charts[name], inches, pen)) == [], (name, inches)
 
 

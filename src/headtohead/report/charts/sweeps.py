@@ -167,7 +167,6 @@ def _against(
                 _lines(along, quantity, studies, arms),
                 overview.described(studies[0], others),
                 quantity.guides,
-                height=0.85,
             )
             for studies in facets
         ]

@@ -2,6 +2,7 @@
 
 import io
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -22,6 +23,7 @@ _NARROWEST = 1.6  # of a panel in the wide layout
 _PANEL_HEIGHT = 1.8
 _TALLEST = 8.2  # leaves room on the page for a caption
 _LABEL_ROOM = 0.55  # what a panel's ticks and axis label take, across or down
+_FACETS_LABEL_ROOM = 0.75  # with a label of two lines
 _LONGEST_CLASS = 20
 _FEW_KEYS = 6  # a longer legend wraps its labels, to get at least two columns
 
@@ -42,8 +44,9 @@ def draw(chart: Chart, inches: float, pen: Pen) -> Figure:
     columns = _columns(len(chart.panels), most)
     panels = _labelled_once(chart.panels, columns) if chart.facets else chart.panels
     rows = [panels[at : at + columns] for at in range(0, len(panels), columns)]
-    # Each facet after the first gets the room that its y axis would have taken.
-    across = (inches + (columns - 1) * (_LABEL_ROOM - 0.1) * chart.facets) / columns
+    across = inches / columns
+    if chart.facets:  # they share the room of one y axis
+        across = (inches - _FACETS_LABEL_ROOM) / columns + _LABEL_ROOM - 0.15
     figure = Figure(dpi=200)
     FigureCanvasAgg(figure)
     around = _add_legend(figure, chart, inches, pen)
@@ -54,7 +57,7 @@ def draw(chart: Chart, inches: float, pen: Pen) -> Figure:
         figure.supxlabel(label, size=points("axes.labelsize"))
         around += _line_height("axes.labelsize")
         margins = [0.25 + max(_title_height(panel, across, pen) for panel in row) for row in rows]
-        heights = [min(max(across - 0.3, 1.05), 1.3) + margin for margin in margins]
+        heights = [min(max(across - 0.2, 1.05), 1.3) + margin for margin in margins]
     squeeze = min(1, (_TALLEST - around) / sum(heights)) if len(rows) > 1 else 1
     figure.set_size_inches(inches, sum(heights) * squeeze + around)
     grid = figure.add_gridspec(len(rows), columns, height_ratios=np.subtract(heights, margins))
@@ -170,7 +173,14 @@ def _height(panel: Panel, across: float, pen: Pen) -> float:
 
 
 def _title(panel: Panel, across: float, pen: Pen) -> str:
-    return pen.lettering.fitted(panel.title, across - _LABEL_ROOM + 0.05, "axes.titlesize")
+    """One that is too long breaks at its commas first."""
+    text, room, size = (
+        pen.lettering.name(panel.title),
+        across - _LABEL_ROOM + 0.05,
+        "axes.titlesize",
+    )
+    parts = [text] if pen.lettering.inches(text, size) <= room else re.split("(?<=,) ", text)
+    return "\n".join(pen.lettering.fitted(part, room, size) for part in parts)
 
 
 def _title_height(panel: Panel, across: float, pen: Pen) -> float:

@@ -55,7 +55,8 @@ def study_lines(prepared: Prepared, runner: Runner, runs: Sequence[RunSpec]) -> 
     yield f"Arms, on the {encoder.name or encoder.kind} encoder:"
     for arm in study.arms:
         changes = ", ".join(f"{key}={value}" for key, value in differences(arm, baseline).items())
-        detail = "the baseline" if arm is baseline else changes or "no difference"
+        same = "a second stage" if arm.second else "no difference"
+        detail = "the baseline" if arm is baseline else changes or same
         yield f"  {arm.name}: {describe_arm(arm)} ({detail})"
     yield from _budget_lines(plan)
     yield from work_lines(prepared, runner, runs)

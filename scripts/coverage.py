@@ -8,16 +8,18 @@ and interval. Exit status 1 if a metric that may decide covers under 93% anywher
 
 import argparse
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import ndtri
 
 from headtohead.analysis.answers import Answers
 from headtohead.analysis.calibration import fit_temperature
+from headtohead.analysis.detection import detect
 from headtohead.analysis.estimate import Estimates, in_groups
 from headtohead.analysis.interval import difference, t_quantile
 from headtohead.analysis.metrics import DECIDING, METRICS, on_logits
+from headtohead.analysis.records import Outputs
 from headtohead.analysis.retrieval import retrieve
 
 REQUIRED = 0.93
@@ -44,6 +46,7 @@ class Regime:
     group_sizes: tuple[int, ...] = ()
     one_class_groups: bool = False
     class_sizes: tuple[int, ...] = ()  # the baseline is biased against the small classes
+    unseen: int = 0  # examples of no class, with which only detection is measured
 
 
 FROZEN = {"seed_spread": 0.005, "seed_noise": 0.03}
@@ -61,6 +64,13 @@ REGIMES = (
     Regime("20 groups", group_sizes=(10,) * 20),
     Regime("30 uneven groups", group_sizes=(2, 3, 4, 6, 20) * 6, one_class_groups=True, **FROZEN),
     Regime("Rare classes", class_sizes=(70, 45, 30, 20, 12, 8, 5, 5, 3, 2), **FROZEN),
+    Regime("Unseen: both kinds of noise", unseen=100),
+    Regime("Unseen: seeds dominate", seed_spread=0.5, arm_noise=0.05, unseen=100),
+    Regime("Unseen: examples dominate", unseen=100, **FROZEN),
+    Regime("Unseen: few of them", size=500, unseen=20, **FROZEN),
+    Regime("Unseen: three seeds", seeds=3, seed_spread=0.5, arm_noise=0.05, unseen=100),
+    Regime("Unseen: nearly separated", strength=5.0, unseen=100, **FROZEN),
+    Regime("Unseen: 30 groups", group_sizes=(10,) * 20, unseen=100),
 )
 
 
@@ -70,6 +80,7 @@ class Sample:
     groups: np.ndarray | None
     signal: np.ndarray  # [N, C], one-hot
     noise: np.ndarray  # [2, N, C]: all that no seed changes
+    unseen: "Sample | None" = None
 
 
 class World:
@@ -87,7 +98,15 @@ class World:
         ]
 
     def sample(self, times: int = 1) -> Sample:
-        regime, random = self.regime, self.random
+        regime, known = self.regime, self._drawn(self.regime, times)
+        if not regime.unseen:
+            return known
+        groups = regime.group_sizes[: len(regime.group_sizes) * regime.unseen // regime.size]
+        unseen = self._drawn(replace(regime, size=regime.unseen, group_sizes=groups), times)
+        return replace(known, unseen=replace(unseen, signal=0 * unseen.signal))
+
+    def _drawn(self, regime: Regime, times: int) -> Sample:
+        random = self.random
         sizes = np.tile(regime.group_sizes or np.ones(regime.size, dtype=np.int64), times)
         groups = np.repeat(np.arange(len(sizes)), sizes)
         labels = random.integers(CLASSES, size=len(groups))
@@ -114,6 +133,8 @@ class World:
         return scores * np.array(self.regime.scales)[:, None, None]
 
     def measure(self, sample: Sample, seed: int, names: Sequence[str]) -> list[Estimates]:
+        if sample.unseen:
+            return self._detected(sample, sample.unseen, seed, names)
         pair = []
         for logits, fitted in zip(self.logits(sample, seed), self.temperatures[seed], strict=True):
             raw, scaled = Answers(logits, sample.labels), Answers(logits, sample.labels, fitted)
@@ -122,6 +143,18 @@ class World:
                 found |= retrieve(logits, sample.labels, eps=1e-8)
             pair.append(found if sample.groups is None else in_groups(found, sample.groups))
         return pair
+
+    def _detected(
+        self, known: Sample, unseen: Sample, seed: int, names: Sequence[str]
+    ) -> list[Estimates]:
+        sets = (
+            [Outputs(logits, each.labels, groups=each.groups) for logits in self.logits(each, seed)]
+            for each in (known, unseen)
+        )
+        return [
+            {name: detect(METRICS[name].detects, test, [other], fitted) for name in names}
+            for test, other, fitted in zip(*sets, self.temperatures[seed], strict=True)
+        ]
 
     def truth(self, names: Sequence[str]) -> dict[str, float]:
         pairs = (self.measure(self.sample(LARGER), seed, names) for seed in range(POOL))
@@ -170,12 +203,13 @@ def main() -> int:
     for regime in (each for each in REGIMES if arguments.only in each.name):
         size = sum(regime.group_sizes or regime.class_sizes) or regime.size
         names = [n for n in shown if size <= LARGEST_GALLERY or not METRICS[n].needs_features]
+        names = [n for n in names if bool(METRICS[n].detects) == bool(regime.unseen)]
         if not names:
             continue
         shares = coverage(regime, names, arguments.studies)
         cells = {name: f"{100 * ours:.1f} ({100 * t:.0f})" for name, (ours, t) in shares.items()}
         row = " | ".join(cells.get(name, "") for name in shown)
-        print(f"| {regime.name} | {regime.seeds} | {size:,} | {row} |", flush=True)
+        print(f"| {regime.name} | {regime.seeds} | {size + regime.unseen:,} | {row} |", flush=True)
         lowest = min(lowest, *(ours for ours, _ in shares.values()))
     print(f"\nLowest coverage: {lowest:.1%}; required: {REQUIRED:.0%}.")
     return int(lowest < REQUIRED)

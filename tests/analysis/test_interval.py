@@ -83,6 +83,7 @@ def test_swapping_the_arms_mirrors_the_interval(name, seeds, draw):
         ("20 groups", "accuracy", 600, (0, 0.8)),
         ("99% right", "brier_scaled", 300, (0, 0.8)),
         ("Small test set", "map_at_r", 200, (0, 0.9)),
+        ("Unseen: examples dominate", "auroc_logit", 300, (0, 0.8)),
     ],
 )
 def test_the_interval_covers_a_known_difference(regime, name, studies, plain_within):

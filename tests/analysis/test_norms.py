@@ -28,7 +28,7 @@ def test_unseen_examples_are_accepted_at_the_score_that_keeps_95_percent_of_know
 
 
 def test_logit_scores_on_paper():
-    scores = detection.logit_scores(Answers(np.log([[6.0, 2.0]]), np.array([1])), None)
+    scores = detection.logit_scores(np.log([[6.0, 2.0]]), None)
     assert [each[0] for each in scores.values()] == approx([0.75, np.log(6), np.log(8)])
 
 

@@ -153,11 +153,12 @@ def test_the_note_says_what_would_narrow_the_interval():
 
 @pytest.mark.parametrize("name", DECIDING)
 def test_judge_and_analyse_agree_and_selection_scores_what_they_measure(name):
-    evidence = small(metric=name, dimension=8)
+    evidence = small(metric=name, dimension=8, extras=bool(METRICS[name].detects))
     brief, full = judge(evidence), analyse(evidence)
     assert brief == {key: full[key] for key in brief}
     assert brief["comparisons"][0]["interval"] is not None
     first = evidence.arms[0].seeds[0]
+    first = replace(first, val=replace(first.val, unseen=first.extras.get("strangers")))
     on_val = replace(
         evidence, arms=[replace(evidence.arms[0], seeds=[replace(first, test=first.val)])]
     )

@@ -89,3 +89,7 @@ def test_a_stored_model_of_format_2_keeps_its_answers():
     frame = pd.DataFrame({"island": ["Dream", None], "mass": [np.nan, 3000]})
     found = load(Path(__file__).with_name("format_2")).predict(frame)
     assert found.logits.tolist() == [[0.5, 0, 1], [-2, 1, 0]]
+    strange = pd.DataFrame({"island": "Atlantis", "mass": [4250, 4500]})  # its threshold is 0.75
+    with pytest.warns(UserWarning, match="training lacked"):
+        answers = load(Path(__file__).with_name("format_2")).predict(strange)
+    assert answers.prediction.tolist() == [None, "Adelie"]

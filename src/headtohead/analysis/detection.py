@@ -1,13 +1,15 @@
 """How well one score tells two kinds of example apart."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from headtohead.analysis.answers import Answers
-from headtohead.analysis.estimate import UNDEFINED, Estimate, Estimates
+from headtohead.analysis.estimate import UNDEFINED, Estimate, Estimates, group_codes
+from headtohead.analysis.records import Outputs
+from headtohead.analysis.vectors import all_finite
 
 KNOWN_ACCEPTED = 0.95
 SCORES = {
@@ -18,6 +20,8 @@ SCORES = {
     "cosine": "top cosine",
     "norm": "feature norm",
 }
+DECIDING_SCORES = ("confidence", "probability", "logit", "energy")  # those that need only logits
+EXPORTED_SCORES = ("logit", "confidence")  # those by which an exported model can reject
 
 
 def share_below(scores: np.ndarray, ordered: np.ndarray) -> np.ndarray:
@@ -44,14 +48,68 @@ def auroc(scores: np.ndarray, positive: np.ndarray) -> Estimate:
     return Estimate(value, influence, floor=0.5 / len(high) ** 2 + 0.5 / len(low) ** 2)
 
 
-def logit_scores(answers: Answers, temperature: float | None) -> dict[str, np.ndarray]:
+def logit_scores(logits: np.ndarray, temperature: float | None) -> dict[str, np.ndarray]:
     """Higher means more familiar, so the energy is the log-sum-exp, without its minus sign."""
+    answers = Answers(logits, np.zeros(len(logits), np.int64))  # no score depends on the label
     confidence = answers.softmax.confidence
     top = answers.logits.max(axis=1).astype(np.float64)
     scores = {"probability": confidence, "logit": top, "energy": top - np.log(confidence)}
     if temperature is not None:
         scores["confidence"] = replace(answers, temperature=temperature).softmax.confidence
     return scores
+
+
+def detect(
+    score: str, known: Outputs, unseen: Sequence[Outputs], temperature: float | None
+) -> Estimate:
+    """The AUROC of `known` against all of `unseen`. Influences list the known examples first."""
+    sets = [known, *unseen]
+    if not unseen or not all(all_finite(each.logits) for each in sets):
+        return UNDEFINED
+    scores = [logit_scores(each.logits, temperature).get(score) for each in sets]
+    if scores[0] is None:
+        return UNDEFINED
+    joined = np.concatenate(scores)  # type: ignore[arg-type]
+    found = auroc(joined, np.arange(len(joined)) < len(known.labels))
+    return replace(found, groups=joined_groups(sets))
+
+
+def joined_groups(sets: Sequence[Outputs]) -> np.ndarray | None:
+    """Group codes for the sets, end to end. An example with no group is its own."""
+    if all(each.groups is None for each in sets):
+        return None
+    parts, start = [], 0
+    for each in sets:
+        codes = group_codes(each.groups)
+        parts.append(start + (np.arange(len(each.labels)) if codes is None else codes))
+        start = parts[-1].max() + 1
+    return np.concatenate(parts)
+
+
+def _lowest_kept(scores: np.ndarray, share: float) -> float:
+    return float(np.sort(scores)[len(scores) - max(1, math.ceil(share * len(scores) - 1e-9))])
+
+
+def threshold_keeping(scores: np.ndarray, share: float) -> float:
+    """What `share` of `scores` reach. It lies between two scores, so that rounding moves none."""
+    lowest = _lowest_kept(scores, share)
+    below = scores[scores < lowest]
+    return (lowest + float(below.max())) / 2 if len(below) else lowest
+
+
+def as_exported(
+    val: Mapping[str, np.ndarray], known: Mapping[str, np.ndarray], unseen: Mapping[str, np.ndarray]
+) -> Estimates:
+    """At the thresholds that `export --keep 0.95` takes from validation.
+
+    They get no interval, which would have to count the threshold's own noise.
+    """
+    found = {}
+    for name in (name for name in EXPORTED_SCORES if name in val):
+        threshold = threshold_keeping(val[name], KNOWN_ACCEPTED)
+        for what, scores in (("accepted", unseen[name]), ("kept", known[name])):
+            found[f"exported_{what}_{name}"] = Estimate(float((scores >= threshold).mean()))
+    return found
 
 
 def detect_unseen(known: Mapping[str, np.ndarray], unseen: Mapping[str, np.ndarray]) -> Estimates:
@@ -61,7 +119,7 @@ def detect_unseen(known: Mapping[str, np.ndarray], unseen: Mapping[str, np.ndarr
         scores = np.concatenate([known[name], unseen[name]])
         scores[np.isnan(scores)] = -np.inf
         size = len(known[name])
-        threshold = np.sort(scores[:size])[size - math.ceil(KNOWN_ACCEPTED * size - 1e-9)]
+        threshold = _lowest_kept(scores[:size], KNOWN_ACCEPTED)
         found[f"auroc_{name}"] = auroc(scores, np.arange(len(scores)) < size)
         found[f"accepted_{name}"] = Estimate(float((scores[size:] >= threshold).mean()))
     return found

@@ -5,13 +5,14 @@ from collections.abc import Mapping
 import numpy as np
 
 from headtohead.analysis.answers import Answers
-from headtohead.analysis.detection import detect_unseen, logit_scores
+from headtohead.analysis.detection import as_exported, detect_unseen, joined_groups, logit_scores
 from headtohead.analysis.embeddings import given_episodes
 from headtohead.analysis.estimate import Estimates, group_codes, in_groups
 from headtohead.analysis.geometry import example_angles
 from headtohead.analysis.metrics import on_logits
 from headtohead.analysis.norms import common_norm, feature_norms
-from headtohead.analysis.records import Outputs
+from headtohead.analysis.records import Outputs, SeedRecord
+from headtohead.analysis.vectors import all_finite
 
 UNDER_SHIFT = (
     *("accuracy", "balanced_accuracy", "nll", "brier", "ece", "ece_floor"),
@@ -35,14 +36,14 @@ def episodes(outputs: Outputs, eps: float) -> Estimates:
 
 
 def familiarity(
-    answers: Answers,
+    logits: np.ndarray,
     temperature: float | None,
     norms: np.ndarray | None,
     top_cosine: np.ndarray | None,
     eps: float,
 ) -> dict[str, np.ndarray]:
     """Every score by which this model could tell known classes from unseen ones."""
-    scores = logit_scores(answers, temperature)
+    scores = logit_scores(logits, temperature)
     if top_cosine is not None:
         scores["cosine"] = top_cosine
     if norms is not None and common_norm(norms, eps) is None:
@@ -52,27 +53,19 @@ def familiarity(
 
 def unseen(
     outputs: Outputs,
+    record: SeedRecord,
     known: Mapping[str, np.ndarray],
-    known_groups: np.ndarray | None,
     temperature: float | None,
-    weights: np.ndarray | None,
     eps: float,
 ) -> Estimates:
-    """`known` is the test set's `familiarity`."""
-    any_class = np.zeros(len(outputs.labels), dtype=np.int64)  # no score depends on the label
+    """`known` is the `familiarity` of the record's test set."""
+    assert record.test is not None
     top_cosine = None
-    if outputs.features is not None and weights is not None:
-        top_cosine = example_angles(outputs.features, any_class, weights, eps).top_cosine
-    scores = familiarity(
-        Answers(outputs.logits, any_class), temperature, feature_norms(outputs), top_cosine, eps
-    )
-    sets = (known_groups, len(known["logit"])), (group_codes(outputs.groups), len(any_class))
-    return in_groups(detect_unseen(known, scores), _end_to_end(*sets))
-
-
-def _end_to_end(*sets: tuple[np.ndarray | None, int]) -> np.ndarray | None:
-    """Group codes for two sets of given sizes. An example with no group is its own."""
-    if all(codes is None for codes, _ in sets):
-        return None
-    first, second = (np.arange(size) if codes is None else codes for codes, size in sets)
-    return np.concatenate([first, second + first.max() + 1])
+    if outputs.features is not None and record.weights is not None:
+        any_class = np.zeros(len(outputs.labels), dtype=np.int64)
+        top_cosine = example_angles(outputs.features, any_class, record.weights, eps).top_cosine
+    scores = familiarity(outputs.logits, temperature, feature_norms(outputs), top_cosine, eps)
+    found = detect_unseen(known, scores)
+    if (val := record.val) and len(val.labels) and all_finite(val.logits):
+        found |= as_exported(logit_scores(val.logits, temperature), known, scores)
+    return in_groups(found, joined_groups([record.test, outputs]))

@@ -23,6 +23,7 @@ class Metric:
     decides: bool = False  # set only once scripts/coverage.py shows that its interval covers
     tolerance: float = 0.01
     scaled: bool = False  # measured after temperature scaling
+    detects: str | None = None  # the score by which it tells known classes from unseen ones
 
     @property
     def needs_features(self) -> bool:
@@ -66,8 +67,13 @@ class Metric:
         """`score`, with each example's influence on it."""
         if not len(outputs.labels) or not all_finite(outputs.logits):
             return UNDEFINED
+        logits, labels = outputs.logits, outputs.labels
+        if self.detects:
+            calibrated = self.detects == "confidence"
+            fitted = calibration.fit_temperature(logits, labels) if calibrated else None
+            unseen = [outputs.unseen] if outputs.unseen else []
+            return detection.detect(self.detects, outputs, unseen, fitted)
         if self.measure is not None:
-            logits, labels = outputs.logits, outputs.labels
             temperature = calibration.fit_temperature(logits, labels) if self.scaled else 1.0
             return self.measure(Answers(logits, labels, temperature))
         if outputs.features is None:
@@ -148,12 +154,34 @@ _OTHERS = [
     Metric("episode_5shot_accuracy", "Five-shot accuracy", True, "rate", "embeddings"),
     Metric("episode_accuracy", "Episode accuracy", True, "rate", "embeddings"),
     *(
-        Metric(f"auroc_{name}", f"AUROC by {label}", True, "number", "shift")
+        Metric(
+            f"auroc_{name}",
+            f"AUROC by {label}",
+            True,
+            "number",
+            "shift",
+            decides=name in detection.DECIDING_SCORES,
+            detects=name,
+        )
         for name, label in detection.SCORES.items()
     ),
     *(
         Metric(f"accepted_{name}", f"Unseen accepted by {label}", False, "rate", "shift")
         for name, label in detection.SCORES.items()
+    ),
+    *(
+        Metric(
+            f"exported_{what}_{name}",
+            f"Exported: {label} by {detection.SCORES[name]}",
+            better,
+            "rate",
+            "shift",
+        )
+        for name in detection.EXPORTED_SCORES
+        for what, label, better in (
+            ("accepted", "unseen accepted", False),
+            ("kept", "known kept", None),
+        )
     ),
 ]
 METRICS = {metric.name: metric for metric in (*_BY_LABEL, *_BY_PROBABILITY, *_SCALED, *_OTHERS)}

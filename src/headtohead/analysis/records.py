@@ -24,6 +24,7 @@ class Outputs:
     norms: np.ndarray | None = None  # [N], before normalisation
     support: np.ndarray | None = None  # bool [N], in episodes
     rows: np.ndarray | None = None  # [N], each example's place in the data, where folds need it
+    unseen: "Outputs | None" = None  # beside validation, the unseen examples that may be tuned on
     # For the queries of few-shot episodes, whose logits and labels are of the episode's ways.
     classes: np.ndarray | None = None  # [K], the set's classes, numbered as in the data
     episodes: np.ndarray | None = None  # [N, ways], each query's ways, as places in `classes`

@@ -7,7 +7,7 @@ import numpy as np
 
 from headtohead.analysis import calibration, extras, geometry, norms, task
 from headtohead.analysis.answers import Answers
-from headtohead.analysis.detection import auroc
+from headtohead.analysis.detection import auroc, detect, joined_groups
 from headtohead.analysis.embeddings import embedding_quality, sampling_note
 from headtohead.analysis.episodes import by_class, with_shots
 from headtohead.analysis.estimate import (
@@ -69,6 +69,12 @@ class Measurer:
 
     def __init__(self, evidence: Evidence, metric: Metric) -> None:
         self.evidence, self.metric = evidence, metric
+        self._unseen = [info.name for info in evidence.extras if info.kind == "unseen"]
+        if metric.detects and not self._unseen:
+            raise InputError(
+                f"metric={metric.name} needs a set of unseen classes. Add one, or choose another "
+                "metric."
+            )
         self.notes: dict[str, None] = {}  # an ordered set
         self._group_numbers: dict[str, int] = {}  # the same in every fold
         self._embeddings: dict[tuple[str, float, int], Estimates] = {}
@@ -77,6 +83,10 @@ class Measurer:
         """The deciding metric alone."""
         run, test = self._start(record), record.test
         if test is None or run.diverged:
+            return run
+        if self.metric.detects:
+            self._scale(run, Answers(test.logits, test.labels), record.val)
+            run.estimates = self._detection(run, record, test)
             return run
         if self.metric.measure is not None:
             raw = Answers(test.logits, test.labels)
@@ -106,10 +116,18 @@ class Measurer:
         pairs = DECIDING_PAIRS if self.metric.needs_features else PAIRS
         quality, run.features_digest = self._quality("the test set", test, arm.eps, pairs)
         run.estimates = in_groups(run.estimates, run.groups) | quality
-        known = extras.familiarity(raw, run.temperature, run.norms, top_cosine, arm.eps)
+        known = extras.familiarity(test.logits, run.temperature, run.norms, top_cosine, arm.eps)
         self._extras(run, arm, record, known)
-        run.estimates = self._of_test(run.estimates, run, test)
+        run.estimates = self._of_test(run.estimates, run, test) | self._detection(run, record, test)
         return run
+
+    def _detection(self, run: Run, record: SeedRecord, test: Outputs) -> Estimates:
+        """The deciding metric, where it is one of detection: on all unseen sets together."""
+        if not self.metric.detects:
+            return {}
+        sets = [record.extras[name] for name in self._unseen if name in record.extras]
+        found = detect(self.metric.detects, test, sets, run.temperature)
+        return _located({self.metric.name: found}, run.repeat, _beside_unseen(run, sets))
 
     def _of_test(self, estimates: Estimates, run: Run, test: Outputs) -> Estimates:
         if test.episodes is None:
@@ -277,10 +295,8 @@ class Measurer:
                 self.notes[f"A run of {arm.name} has non-finite logits on {info.name}."] = None
                 continue
             if info.kind == "unseen":
-                found = extras.unseen(
-                    outputs, known, run.groups, run.temperature, record.weights, arm.eps
-                )
-                found = _located(found, run.repeat, _beside_unseen(run, outputs))
+                found = extras.unseen(outputs, record, known, run.temperature, arm.eps)
+                found = _located(found, run.repeat, _beside_unseen(run, [outputs]))
                 quality = self._quality(info.name, outputs, arm.eps, PAIRS)[0]
                 found |= _located(quality, run.repeat)
             elif info.kind == "shots":
@@ -298,11 +314,11 @@ def _located(estimates: Estimates, repeat: int | None, fold: Fold | None = None)
     return {name: replace(each, repeat=repeat, **place) for name, each in estimates.items()}  # type: ignore[arg-type]
 
 
-def _beside_unseen(run: Run, unseen: Outputs) -> Fold | None:
+def _beside_unseen(run: Run, unseen: Sequence[Outputs]) -> Fold | None:
     """The fold's examples, then the unseen ones, which all folds share and number below zero."""
     if run.rows is None:
         return None
-    rows, codes = -1 - np.arange(len(unseen.labels)), group_codes(unseen.groups)
+    rows, codes = -1 - np.arange(sum(len(each.labels) for each in unseen)), joined_groups(unseen)
     groups = None
     if codes is not None or run.fold_groups is not None:  # an example with no group is its own
         known = run.rows if run.fold_groups is None else run.fold_groups

@@ -75,7 +75,8 @@ def _own_interval(runs: Sequence[Run], name: str) -> list[float] | None:
     if interval is None:
         return None
     low = interval[0] if name.startswith("debiased") else max(interval[0], 0.0)
-    return [low, min(interval[1], 1.0) if METRICS[name].unit == "rate" else interval[1]]
+    bounded = METRICS[name].unit == "rate" or METRICS[name].detects
+    return [low, min(interval[1], 1.0) if bounded else interval[1]]
 
 
 def summarise(arm: ArmRecord, runs: Sequence[Run], names: Sequence[str], evidence: Evidence) -> Arm:

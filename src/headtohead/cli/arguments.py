@@ -66,7 +66,8 @@ examples:
         "write a study's recommended model, or a named arm's",
         """examples:
   headtohead export outputs/photos --out model
-  headtohead export outputs/photos --out model --arm cosine_fixed --onnx""",
+  headtohead export outputs/photos --out model --arm cosine_fixed --onnx
+  headtohead export outputs/photos --out model --refit --keep 0.95""",
     ),
     "predict": (
         "classify images or vectors with an exported model",
@@ -155,6 +156,11 @@ def _add_arguments(each: dict[str, Any]) -> None:
     add("folder", type=_path, metavar="DIR")
     add("--out", type=_path, required=True, metavar="MODEL", help="the folder to write")
     add("--arm", metavar="NAME", help="default: the recommended arm")
+    add("--seed", type=int, metavar="N", help="that final run; default: the best on validation")
+    add("--refit", action="store_true", help="train its settings again on all labelled data")
+    add("--keep", type=float, metavar="SHARE", help="answer only this share of familiar inputs")
+    add("--score", choices=("logit", "confidence"), help="what --keep judges by (default: logit)")
+    add("--device", default="auto", help="where --refit trains")
     add("--onnx", action="store_true", help="also write model.onnx")
     add("--config-dir", action="append", default=[], metavar="DIR", help="where your own code lies")
     add = each["predict"].add_argument

@@ -2,16 +2,19 @@
 
 import shlex
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
 
+from headtohead.analysis.detection import SCORES
 from headtohead.config.overrides import names_in
 from headtohead.errors import InputError
 from headtohead.progress import say, track
 from headtohead.prose import counted, quoted
 from headtohead.report.escaping import visible
+from headtohead.serving.card import Card
 from headtohead.serving.inputs import as_source
 from headtohead.serving.model import apply_policy, classify, open_model, truncation
 from headtohead.serving.prediction_files import PredictionFiles
@@ -19,26 +22,58 @@ from headtohead.serving.predictions import Predictions
 from headtohead.training.devices import choose_device
 
 _LISTS = ("feature_columns", "ignore_columns")
+_FEW_REJECTED = 5
 
 
 def export(arguments: Namespace) -> int:
-    from headtohead.serving.export import export_model
+    from headtohead.serving.export import ExportOptions, export_model
 
     out = arguments.out
-    card = export_model(arguments.folder, out, arguments.arm, arguments.onnx, arguments.config_dir)
+    options = ExportOptions(**{f.name: getattr(arguments, f.name) for f in fields(ExportOptions)})
+    card = export_model(arguments.folder, out, options)
     origin, score = card.origin, card.origin["validation_score"]
     shown = "undefined" if score is None else f"{score:.4f}"
+    why = "is its best on validation" if options.seed is None else "was chosen with --seed"
     lines = [
         f"Exported {origin['arm']} to {out}. {origin['reason']}",
-        f"Seed {origin['seed']} is its best on validation ({origin['metric']} {shown}). "
+        f"Seed {origin['seed']} {why} ({origin['metric']} {shown}). "
         f"The temperature is {card.temperature:.3g}.",
+        *_shipping_lines(card),
         f"Reloaded, its logits match the original's to {max(card.checks.values()):.1g} of their "
         f"size{', in onnxruntime too' if arguments.onnx else ''}.",
         f"Next: headtohead predict {shlex.quote(str(out))} INPUT --out predictions.csv",
     ]
     print("\n".join(map(visible, lines)))
-    _warn(card.cautions())
+    _warn([*card.cautions(), *_rough_threshold(card)])
     return 0
+
+
+def _shipping_lines(card: Card) -> Iterator[str]:
+    if refit := card.origin.get("refit"):
+        held_out, examples = refit["held_out"], counted(refit["examples"], "labelled example")
+        data = (
+            f"{examples}, all but the {held_out:,} of validation" if held_out else f"all {examples}"
+        )
+        source = "is fitted to validation anew" if card.rejection else "is the study's"
+        yield f"Its settings were trained again on {data}. The temperature {source}."
+        yield (
+            "The study's test score belongs to the procedure, not to this model, which has trained "
+            "on the test examples."
+        )
+    if rejection := card.rejection:
+        yield (
+            f"An input whose {SCORES[rejection.score]} is under {rejection.threshold:.4g} is "
+            f"marked unfamiliar, and gets no class. That keeps {100 * rejection.keep:g}% of "
+            f"{counted(rejection.examples, 'validation example')}."
+        )
+
+
+def _rough_threshold(card: Card) -> Iterator[str]:
+    if (rejection := card.rejection) and (1 - rejection.keep) * rejection.examples < _FEW_REJECTED:
+        yield (
+            f"Fewer than {_FEW_REJECTED} validation examples lie under the threshold, so the share "
+            "of new inputs that it keeps may differ. Use a larger validation split."
+        )
 
 
 def predict(arguments: Namespace) -> int:
@@ -54,6 +89,9 @@ def predict(arguments: Namespace) -> int:
     predictions, cautions = apply_policy(found, arguments.invalid)
     _warn([*cautions, *output.write(predictions)])
     print(visible(f"Wrote {counted(len(predictions), 'row')} to {arguments.out}."))
+    if card.rejection:
+        count = int((found.validity == "unfamiliar").sum())
+        print(f"Unfamiliar, and given no class: {count:,} of {counted(len(found), 'input')}.")
     _print_accuracy(found, card.classes)
     return 0
 

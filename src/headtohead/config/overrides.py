@@ -23,7 +23,7 @@ from headtohead.spec.parse import flatten
 
 _PATHS = re.compile(
     r"data|out|(.*\.)?encoder\.weights|"
-    r"dataset\.(train|val|test|image_root|(shifted|unseen|episodes)\..+)"
+    r"dataset\.(train|val|test|unseen_val|image_root|(shifted|unseen|episodes)\..+)"
 )
 _TEXT = re.compile(
     r"title|note|arms\.[^.]+\.label|dataset\.(\w+_column|group_pattern|separator|decimal|encoding)"

@@ -83,7 +83,7 @@ def data_spec(values: Values) -> DataSpec:
     node = dict(values["dataset"])
     if values["data"] is not None:
         node["path"] = _absolute(values["data"])
-    for key in ("train", "val", "test", "image_root"):
+    for key in ("train", "val", "test", "unseen_val", "image_root"):
         if node.get(key) is not None:
             node[key] = _beside(node.get("path"), node[key])
     for key in ("shifted", "unseen", "episodes"):

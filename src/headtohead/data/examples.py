@@ -139,7 +139,7 @@ class Dataset:
     # (D,) for vectors; for images, the (C, H, W) at which an encoder trained here sees them.
     shape: tuple[int, ...]
     # Hashes of content, labels, groups and order; never of paths.
-    tuning_fingerprint: str  # classes, shape, training and validation
+    tuning_fingerprint: str  # classes, shape, training, validation and `unseen_val`
     fingerprint: str  # those, the test set and the extra sets
     notes: list[str] = field(default_factory=list)  # what was read, ignored and drawn
     warnings: list[Caution] = field(default_factory=list)
@@ -148,6 +148,7 @@ class Dataset:
     # For episodes: all examples of the validation classes, and of the test classes. Their labels
     # number all of the data's classes.
     novel: tuple[Examples, ...] = ()
+    unseen_val: Examples | None = None  # other classes' examples, which may be tuned on
 
     @property
     def splits(self) -> tuple[Examples, Examples, Examples]:

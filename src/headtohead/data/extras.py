@@ -11,7 +11,7 @@ from headtohead.cautions import Caution
 from headtohead.data.classes import with_pattern_groups
 from headtohead.data.examples import Examples, ExtraSet, Inputs
 from headtohead.data.kinds import kind_of
-from headtohead.data.pool import TEST, Pool, ReadOptions, distinct
+from headtohead.data.pool import SPLIT_TITLES, TEST, VAL, Pool, ReadOptions, distinct
 from headtohead.data.problems import existing
 from headtohead.data.readers.episodes import read_episodes
 from headtohead.data.readers.parts import like
@@ -28,12 +28,7 @@ def read_extras(
     sets = []
 
     def add(name: str, kind: Literal["shifted", "unseen", "episodes"], examples: Examples) -> None:
-        own, main = (kind_of(each.inputs).describe(each.inputs) for each in (examples, pool))
-        if own != main:
-            raise InputError(
-                f"The extra test set {name} holds {own}, but the training data holds {main}. "
-                "Give it the same form."
-            )
+        _check_form(f"The extra test set {name}", examples, pool)
         sets.append(ExtraSet(name, kind, partial(replace, examples)))
         pool.notes.append(f"Extra test set {name} ({kind}): {counted(len(examples), 'example')}.")
 
@@ -43,20 +38,55 @@ def read_extras(
         add(name, "unseen", _unseen(name, _read(name, path, spec, pool, False), pool, classes))
     if held_out:
         pool.notes.append(f"Held out of training and validation: {quoted(held_out)}.")
-        rows = _test_rows(pool, np.isin(pool.labels, held_out))
+        rows = _rows_in(TEST, pool, np.isin(pool.labels, held_out))
         add("held_out", "unseen", pool.examples(rows, held_out))
     for name, path in sorted((spec.episodes or standard_episodes(spec)).items()):
         add(name, "episodes", read_episodes(existing(path)))
     return tuple(sets)
 
 
-def _read(name: str, path: str, spec: DataSpec, main: Pool, labelled: bool) -> Pool:
+def read_unseen_val(
+    spec: DataSpec, pool: Pool, classes: tuple[str, ...], extras: tuple[ExtraSet, ...]
+) -> Examples | None:
+    """The unseen examples to tune on, which share nothing with the tested ones."""
+    if spec.unseen_val is None:
+        return None
+    name = "dataset.unseen_val"
+    examples = _unseen(name, _read(name, spec.unseen_val, spec, pool, False, VAL), pool, classes)
+    _check_form(name, examples, pool)
+    keys = kind_of(pool.inputs).content_keys
+    for extra in (each for each in extras if each.kind == "unseen"):
+        tested = extra.load()
+        shared = np.isin(keys(examples.inputs), keys(tested.inputs))
+        if examples.groups is not None and tested.groups is not None:
+            shared |= np.isin(examples.groups, tested.groups)
+        if shared.any():
+            raise InputError(
+                f"{name} has {counted(shared.sum(), 'example')} whose content or group is also in "
+                f"the tested set {extra.name}: {quoted(examples.ids[shared], 5)}. Remove them "
+                "from one of the two, so that nothing is tuned on what is tested."
+            )
+    pool.notes.append(f"For validation: {counted(len(examples), 'unseen example')}.")
+    return examples
+
+
+def _check_form(name: str, examples: Examples, pool: Pool) -> None:
+    own, main = (kind_of(each.inputs).describe(each.inputs) for each in (examples, pool))
+    if own != main:
+        raise InputError(
+            f"{name} holds {own}, but the training data holds {main}. Give it the same form."
+        )
+
+
+def _read(
+    name: str, path: str, spec: DataSpec, main: Pool, labelled: bool, split: int = TEST
+) -> Pool:
     options = like(main, ReadOptions(require_labels=labelled, is_main=False))
     source = read_path(path, spec, options)
     main.warnings.extend(replace(w, problem=f"{name}: {w.problem}") for w in source.warnings)
-    rows = _test_rows(source, np.ones(len(source), bool))
+    rows = _rows_in(split, source, np.ones(len(source), bool))
     if len(rows) < len(source):
-        main.notes.append(f"Only the test split of {name} is used.")
+        main.notes.append(f"Only the {SPLIT_TITLES[split]} split of {name} is used.")
         source = source.take(rows)
     if source.groups is not None and (source.groups != "").all():
         return source
@@ -87,10 +117,10 @@ def _unseen(name: str, source: Pool, main: Pool, classes: tuple[str, ...]) -> Ex
     return source.examples(np.arange(len(source)), own)
 
 
-def _test_rows(pool: Pool, wanted: np.ndarray) -> np.ndarray:
-    """The `wanted` rows that are in a given test split; all of them if none is."""
-    tested = wanted & (pool.splits == TEST)
-    return np.flatnonzero(tested if tested.any() else wanted)
+def _rows_in(split: int, pool: Pool, wanted: np.ndarray) -> np.ndarray:
+    """The `wanted` rows that the source puts in `split`; all of them if it puts none there."""
+    given = wanted & (pool.splits == split)
+    return np.flatnonzero(given if given.any() else wanted)
 
 
 def copies_in_training(extras: list[ExtraSet], train: Examples) -> Iterator[Caution]:

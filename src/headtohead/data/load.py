@@ -10,7 +10,13 @@ from headtohead.data.classes import choose_classes, with_pattern_groups
 from headtohead.data.diagnostics import diagnose
 from headtohead.data.episodes import pooled_by_class, split_classes
 from headtohead.data.examples import Dataset, Examples, ExtraSet, InputKind
-from headtohead.data.extras import check_set_names, copies_in_training, corrupted_sets, read_extras
+from headtohead.data.extras import (
+    check_set_names,
+    copies_in_training,
+    corrupted_sets,
+    read_extras,
+    read_unseen_val,
+)
 from headtohead.data.fingerprints import fingerprint
 from headtohead.data.kinds import VECTORS, kind_of
 from headtohead.data.measurements import widened
@@ -35,6 +41,7 @@ class UnsplitData:
     # Each row's split in the source: TRAIN if it names none, UNUSED if its class is left out.
     given: np.ndarray
     extras: tuple[ExtraSet, ...]
+    unseen_val: Examples | None = None
 
     @property
     def has_test(self) -> bool:
@@ -81,11 +88,13 @@ class UnsplitData:
     def split_as(self, splits: np.ndarray, notes: Sequence[str] = ()) -> Dataset:
         """The data set with each row of the pool in its split. `notes` say how they were drawn."""
         _check_filled(splits)
+        return self.of_rows([np.flatnonzero(splits == each) for each in (TRAIN, VAL, TEST)], notes)
+
+    def of_rows(self, rows: Sequence[np.ndarray], notes: Sequence[str] = ()) -> Dataset:
+        """The data set that trains, validates and tests on these rows of the pool."""
         spec, pool, classes = self.spec, self.pool, self.classes
-        train, val, test = (
-            pool.examples(np.flatnonzero(splits == split), classes) for split in (TRAIN, VAL, TEST)
-        )
-        extras, notes = list(self.extras), [*pool.notes, *notes]
+        train, val, test = (pool.examples(each, classes) for each in rows)
+        extras, unseen_val, notes = list(self.extras), self.unseen_val, [*pool.notes, *notes]
         preparation = self.kind.fit(train.inputs, pool.feature_names, pool.categories, spec)
         if preparation and pool.categories:
             preparation = widened(preparation, np.asarray(pool.inputs), self.given == TRAIN)
@@ -93,6 +102,7 @@ class UnsplitData:
             train, val, test = (self._prepared(part, preparation) for part in (train, val, test))
             sets = [partial(replace, self._prepared(each.load(), preparation)) for each in extras]
             extras = [replace(each, load=load) for each, load in zip(extras, sets, strict=True)]
+            unseen_val = unseen_val and self._prepared(unseen_val, preparation)
         copies = list(copies_in_training(extras, train))
         shape = self.kind.shape(train.inputs, val.inputs, spec.image_size)
         hashes: list[object] = [[each.name, each.kind, fingerprint(each.load())] for each in extras]
@@ -103,7 +113,8 @@ class UnsplitData:
             names = ", ".join(self.kind.corruptions)
             notes.append(f"Corrupted copies of the test split, at five severities: {names}.")
         check_set_names(extras)
-        tuning = digest([classes, shape, fingerprint(train), fingerprint(val)])
+        tuned_on = [train, val, unseen_val] if unseen_val else [train, val]
+        tuning = digest([classes, shape, *map(fingerprint, tuned_on)])
         dataset = Dataset(
             name=spec.title,
             kind=self.kind,
@@ -119,6 +130,7 @@ class UnsplitData:
             warnings=[*pool.warnings, *copies],
             feature_names=pool.feature_names,
             preparation=preparation,
+            unseen_val=unseen_val,
         )
         for remark in diagnose(dataset):
             if isinstance(remark, str):
@@ -141,7 +153,8 @@ def read_data(spec: DataSpec) -> UnsplitData:
     given = np.full(len(pool), TRAIN, np.int8) if pool.splits is None else pool.splits.copy()
     classes, held_out = choose_classes(pool, given, spec)
     extras = () if spec.split_classes else read_extras(spec, pool, classes, held_out)
-    return UnsplitData(spec, pool, kind_of(pool.inputs), classes, given, extras)
+    unseen_val = read_unseen_val(spec, pool, classes, extras)
+    return UnsplitData(spec, pool, kind_of(pool.inputs), classes, given, extras, unseen_val)
 
 
 def load_dataset(spec: DataSpec) -> Dataset:

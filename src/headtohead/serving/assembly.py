@@ -27,7 +27,11 @@ def trained_state(chosen: Chosen) -> State:
     return {key: t for key, t in states[0].items() if key.startswith("encoder.")} | states[-1]
 
 
-def assemble(chosen: Chosen) -> tuple[Card, State]:
+def temperature_of(chosen: Chosen) -> float:
+    return fit_temperature(chosen.validation.logits, chosen.validation.labels)
+
+
+def assemble(chosen: Chosen, temperature: float, origin: dict[str, object]) -> tuple[Card, State]:
     record, data, encoder = chosen.record, chosen.arm.reader.data, chosen.recipe.encoder
     state = trained_state(chosen)
     head, scale, head_state = _head(chosen, state)
@@ -44,11 +48,9 @@ def assemble(chosen: Chosen) -> tuple[Card, State]:
     elif encoder.pretrained:
         projected = encoder.dim is not None
         width = state["encoder.1.weight"].shape[1] if projected else record.contract.dimension
-    val = chosen.arm.adjust(chosen.trained).val
-    assert val is not None
     card = Card(
         classes=data.classes,
-        temperature=fit_temperature(val.logits, val.labels),
+        temperature=temperature,
         preprocessing=preprocessing,
         encoder=replace(encoder, weights=None),
         backbone_width=width,
@@ -57,7 +59,7 @@ def assemble(chosen: Chosen) -> tuple[Card, State]:
         contract=_contract(chosen),
         feature_names=data.feature_names,
         reading={key: data.spec[key] for key in INHERITED_KEYS if data.spec.get(key)},
-        origin=_origin(chosen),
+        origin=origin,
         preparation=data.preparation,
     )
     return card, {key: tensor.contiguous() for key, tensor in state.items()}
@@ -96,7 +98,7 @@ def _contract(chosen: Chosen) -> dict[str, object]:
     return vars(adjusted_contract(chosen.record.contract, adjust)) | strength
 
 
-def _origin(chosen: Chosen) -> dict[str, object]:
+def origin_of(chosen: Chosen) -> dict[str, object]:
     encoder, data = chosen.recipe.encoder, chosen.arm.reader.data
     library = "sentence-transformers" if encoder.kind == "text" else encoder.kind
     libraries = ["torch", library] if encoder.pretrained else ["torch"]

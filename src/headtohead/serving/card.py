@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from headtohead.analysis.calibration import at_bound
 from headtohead.data.examples import InputKind
@@ -25,6 +25,16 @@ _KIND = "headtohead model"
 
 
 @dataclass(frozen=True)
+class Rejection:
+    """An input whose score is under the threshold is unfamiliar, and gets no class."""
+
+    score: Literal["logit", "confidence"]  # the top logit, or the top calibrated probability
+    threshold: float
+    keep: float  # the share of validation that it was chosen to keep
+    examples: int  # in validation
+
+
+@dataclass(frozen=True)
 class Card:
     """All that a model is, beside its tensors."""
 
@@ -42,6 +52,7 @@ class Card:
     checks: dict[str, float] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)  # SHA-256, by name
     preparation: Preparation | None = optional()  # applied before `preprocessing`
+    rejection: Rejection | None = optional()
 
     def __post_init__(self) -> None:
         require(self.temperature > 0, "temperature", self.temperature, "positive")
@@ -66,7 +77,8 @@ class Card:
     @property
     def format(self) -> int:
         """The lowest that holds this model, so that an earlier release reads what it can."""
-        return 2 if self.preparation or self.kind == TEXT or self.encoder.architecture else 1
+        later = (self.preparation, self.kind == TEXT, self.encoder.architecture, self.rejection)
+        return 2 if any(later) else 1
 
     def cautions(self) -> list[str]:
         if not at_bound(self.temperature):

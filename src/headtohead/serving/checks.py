@@ -50,8 +50,7 @@ def difference(found: np.ndarray, expected: np.ndarray, what: str) -> float:
 @full_float32()
 def check_logits(module: Classifier, card: Card, chosen: Chosen) -> dict[str, float]:
     """The head on the saved validation features; then the whole, which needs no data."""
-    val = chosen.arm.adjust(chosen.trained).val
-    assert val is not None
+    val = chosen.validation
     from_features = module.logits(torch.tensor(val.features)).numpy()
     inputs = _probes(card)
     whole = module(probe_batch(card)).logits.numpy()

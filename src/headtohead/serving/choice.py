@@ -1,9 +1,10 @@
 """Which run of a study to export."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from headtohead.analysis.records import SeedRecord
+from headtohead.analysis.records import Outputs, SeedRecord
 from headtohead.analysis.results import judge
 from headtohead.analysis.sentences import where
 from headtohead.errors import InputError, unknown
@@ -44,35 +45,64 @@ class Chosen:
         """As trained: the arm's own holds the settings from before tuning."""
         return self.record.spec.recipe
 
+    @property
+    def needs_validation(self) -> bool:
+        """Does validation choose which epoch it keeps?"""
+        return any(self.arm.reader.record(r).spec.recipe.checkpoint != "last" for r in self.runs)
+
     @cached_property
     def trained(self) -> SeedRecord:
         return self.arm.reader.validation(self.run)
 
+    @cached_property
+    def validation(self) -> Outputs:
+        """After any adjustment."""
+        val = self.arm.adjust(self.trained).val
+        assert val is not None
+        return val
 
-def choose_run(folder: StudyFolder, name: str | None) -> Chosen:
-    """The arm `name`, or else the recommended one, at the seed that is best on validation.
 
-    It is of the first repeat, since scores on different validation splits do not compare.
+def choose_run(folder: StudyFolder, name: str | None, seed: int | None) -> Chosen:
+    """The arm `name`, or else the recommended one; at `seed`, or else the best on validation.
+
+    The best is of the first repeat, since scores on different validation splits do not compare.
     """
-    arm, reason = _recommended(folder) if name is None else _named(folder, name)
+    repeats, reason = _recommended(folder) if name is None else _named(folder, name)
+    arm, runs = (repeats[0], repeats[0].finals) if seed is None else _with_seed(repeats, seed)
     if arm.reader.data.episode_classes:
         raise InputError(
             "A few-shot study fits a head in each episode, and has no one model to export."
         )
-    arm.reader.verify(arm.finals)
-    scores = [arm.validation_score([run]) for run in arm.finals]
+    arm.reader.verify(runs)
+    scores = [arm.validation_score([run]) for run in runs]
     best = best_first(scores, arm.metric)[0]
+    if scores[best].diverged and seed is not None:
+        raise InputError(f"Seed {seed} of {arm.spec.name} diverged. Choose another --seed.")
     if scores[best].diverged:
         raise InputError(f"Every seed of {arm.spec.name} diverged. Export another arm with --arm.")
-    if not (weights := folder.run(arm.finals[best]).weights).exists():
+    if not (weights := folder.run(runs[best]).weights).exists():
         raise InputError(
             f"{weights} was deleted. Delete its folder too and repeat the command that made the "
             "study: it trains only that run again."
         )
-    return Chosen(arm, reason, arm.finals[best], scores[best].score)
+    return Chosen(arm, reason, runs[best], scores[best].score)
 
 
-def _recommended(folder: StudyFolder) -> tuple[TestedArm, str]:
+def _with_seed(repeats: Sequence[TestedArm], seed: int) -> tuple[TestedArm, Sequence[str]]:
+    found = {
+        record.spec.seed: (arm, [run])
+        for arm in repeats
+        for run, record in zip(arm.finals, arm.records, strict=True)
+    }
+    if seed not in found:
+        raise InputError(
+            f"{repeats[0].spec.name} has no final run with seed {seed}. Give --seed one of: "
+            f"{', '.join(map(str, found))}."
+        )
+    return found[seed]
+
+
+def _recommended(folder: StudyFolder) -> tuple[list[TestedArm], str]:
     manifest = folder.read()
     if isinstance(manifest, StudyManifest) and manifest.planned:  # a later round may be unfinished
         tested = saved_study(folder, manifest.rounds[manifest.planned]).current
@@ -89,24 +119,24 @@ def _recommended(folder: StudyFolder) -> tuple[TestedArm, str]:
         reason += "so this is the baseline."
     if changed:
         reason += " This is the planned study; what was run later is exploratory."
-    return next(arm for arm in tested.arms if arm.spec.name == name), reason
+    return tested.of(name), reason
 
 
-def _named(folder: StudyFolder, name: str) -> tuple[TestedArm, str]:
-    """The arm as it was last run."""
+def _named(folder: StudyFolder, name: str) -> tuple[list[TestedArm], str]:
+    """The arm as it was last run, in each repeat."""
     manifest = folder.read()
     if isinstance(manifest, StudyManifest):
         rounds = [manifest.rounds[key] for key in (manifest.current, manifest.planned) if key]
-        arms = [arm for each in rounds for arm in tested_in(folder, manifest, each).arms]
+        comparisons = [tested_in(folder, manifest, each) for each in rounds]
         names = {arm.name for each in rounds for arm in each.study.arms}
     else:
-        arms = list(_only_comparison(folder).current.arms)
-        names = {arm.spec.name for arm in arms}
+        comparisons = [_only_comparison(folder).current]
+        names = {arm.spec.name for arm in comparisons[0].arms}
     if name not in names:
         raise unknown("arm", name, names)
-    for arm in arms:
-        if arm.spec.name == name:
-            return arm, "It was chosen with --arm."
+    for tested in comparisons:
+        if repeats := tested.of(name):
+            return repeats, "It was chosen with --arm."
     raise InputError(f"The runs of {name} are not finished. To finish them: {rounds[0].command}")
 
 

@@ -18,7 +18,8 @@ from headtohead.models.sentences import SentenceEncoder, load_sentence_encoder
 from headtohead.serving.card import TEXT_MODEL, Card
 from headtohead.spec.model import OwnCode
 
-VALIDITY = ("valid", "zero", "below_eps", "non_finite")
+VALIDITY = ("valid", "zero", "below_eps", "non_finite", "unfamiliar")
+UNFAMILIAR = VALIDITY.index("unfamiliar")
 Folder = str | os.PathLike[str]
 
 
@@ -43,6 +44,7 @@ class Classifier(nn.Module):
         super().__init__()
         spec, shape, width = card.encoder, card.preprocessing.shape, card.backbone_width or 0
         self.temperature, self.eps = card.temperature, card.head.eps
+        self.rejection = card.rejection
         self.takes_vectors = card.kind == VECTORS
         self.takes_embeddings = self.takes_vectors and spec.kind == "identity"
         self.prepare = (
@@ -84,8 +86,12 @@ class Classifier(nn.Module):
         validity = torch.where(
             finite, (shortest < self.eps).long() * (2 - (shortest == 0).long()), 3
         )
-        valid = validity == 0
         probabilities = ((logits - logits.amax(-1, keepdim=True)) / self.temperature).softmax(-1)
+        if rejection := self.rejection:
+            scores = (logits if rejection.score == "logit" else probabilities).amax(-1)
+            unfamiliar = (validity == 0) & (scores < rejection.threshold)
+            validity = torch.where(unfamiliar, UNFAMILIAR, validity)
+        valid = validity == 0
         return Answer(
             logits,
             torch.where(valid.unsqueeze(-1), probabilities, torch.nan),

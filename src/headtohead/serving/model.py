@@ -17,9 +17,16 @@ from headtohead.models.sentences import SentenceEncoder
 from headtohead.progress import Advance
 from headtohead.prose import counted
 from headtohead.serving.card import WEIGHTS, Card, read_card
-from headtohead.serving.classifier import VALIDITY, Answer, Classifier, Folder, admit_own_code
+from headtohead.serving.classifier import (
+    UNFAMILIAR,
+    VALIDITY,
+    Answer,
+    Classifier,
+    Folder,
+    admit_own_code,
+)
 from headtohead.serving.inputs import PredictionInput, as_source
-from headtohead.serving.predictions import Predictions, describe_invalid, only_valid
+from headtohead.serving.predictions import Predictions, describe_faults, faulty, without_faults
 from headtohead.training.devices import choose_device, full_float32
 
 Policy = Literal["mark", "skip", "reject"]
@@ -62,7 +69,8 @@ class Model:
 
         An input with no direction, non-finite values or unreadable pixels is kept with no
         prediction (`invalid="mark"`), left out ("skip") or refused ("reject"). `dataset` says how
-        to read a table, as in `{"decimal": "comma"}`.
+        to read a table, as in `{"decimal": "comma"}`. If the model was exported with `--keep`, an
+        unfamiliar input always keeps its row, with no prediction and the validity "unfamiliar".
         """
         if invalid not in _OUTCOMES:
             raise unknown("choice for invalid", invalid, _OUTCOMES)
@@ -130,14 +138,16 @@ def classify(
             advance(len(inputs))
     whole = Answer(*map(torch.cat, zip(*batches, strict=True)))
     invalid, unread = whole.validity != 0, whole.validity == unreadable
-    whole.logits[invalid] = whole.probabilities[invalid] = torch.nan
+    whole.probabilities[invalid] = whole.logits[invalid & (whole.validity != UNFAMILIAR)] = (
+        torch.nan
+    )
     whole.features[unread] = whole.feature_norm[unread] = torch.nan
     whole.prediction[invalid] = -1
     return Predictions(
         ids=np.array(source.ids, str),
         prediction=np.array([*card.classes, None], object)[whole.prediction.numpy()],
         confidence=whole.probabilities.amax(1).numpy(),
-        raw_confidence=whole.logits.softmax(1).amax(1).numpy(),
+        raw_confidence=whole.logits.softmax(1).amax(1).masked_fill(invalid, torch.nan).numpy(),
         feature_norm=whole.feature_norm.numpy(),
         validity=np.array([*VALIDITY, "empty" if card.kind == TEXT else "unreadable"])[
             whole.validity.numpy()
@@ -158,9 +168,9 @@ def truncation(module: Classifier, source: PredictionInput) -> list[str]:
 
 def apply_policy(predictions: Predictions, invalid: Policy) -> tuple[Predictions, list[str]]:
     """The rows to keep, and the warning to give."""
-    if predictions.valid.all():
+    if not faulty(predictions).any():
         return predictions, []
-    message = f"{describe_invalid(predictions)}. {_OUTCOMES[invalid]}"
+    message = f"{describe_faults(predictions)}. {_OUTCOMES[invalid]}"
     if invalid == "reject":
         raise InputError(message)
-    return (only_valid(predictions) if invalid == "skip" else predictions), [message]
+    return (without_faults(predictions) if invalid == "skip" else predictions), [message]

@@ -50,14 +50,19 @@ class Predictions:
         return pd.DataFrame(columns_of(self))
 
 
-def only_valid(predictions: Predictions) -> Predictions:
+def faulty(predictions: Predictions) -> np.ndarray:
+    """An unfamiliar input has no fault: that it gets no class is the model's answer."""
+    return np.isin(predictions.validity, list(_REASONS))
+
+
+def without_faults(predictions: Predictions) -> Predictions:
     columns = {field.name: getattr(predictions, field.name) for field in fields(predictions)}
-    keep = predictions.valid
+    keep = ~faulty(predictions)
     return replace(predictions, **{k: v[keep] for k, v in columns.items() if v is not None})
 
 
-def describe_invalid(predictions: Predictions) -> str:
-    counts = Counter(predictions.validity[~predictions.valid].tolist())
+def describe_faults(predictions: Predictions) -> str:
+    counts = Counter(predictions.validity[faulty(predictions)].tolist())
     kinds = [
         f"{_REASONS[kind]}: {quoted(predictions.ids[predictions.validity == kind].tolist(), 5)}"
         for kind in counts

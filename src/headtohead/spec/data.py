@@ -57,6 +57,7 @@ class DataSpec:
     shifted: dict[str, str] = field(default_factory=dict)  # the same classes, other conditions
     unseen: dict[str, str] = field(default_factory=dict)  # other classes
     episodes: dict[str, str] = field(default_factory=dict)  # one-shot runs, as in Omniglot
+    unseen_val: str | None = optional()  # further unseen examples, to tune a metric of detection on
     held_out: tuple[str, ...] = ()  # classes kept out of training, and tested as unseen
     held_out_count: int = 0  # or that many classes, drawn by `seed`
     corruptions: bool = False  # also test on corrupted copies of the test split
@@ -93,6 +94,11 @@ class DataSpec:
         )
         if (self.val_classes or self.test_classes) and not self.split_classes:
             raise InputError("dataset.val_classes and dataset.test_classes are for task=few_shot.")
+        if self.unseen_val and not (self.unseen or self.held_out or self.held_out_count):
+            raise InputError(
+                "dataset.unseen_val is only tuned on. Add unseen examples to test on, as "
+                "dataset.unseen.NAME=PATH."
+            )
         self._check_pattern()
         self._check_encoding()
         self._check_extra_names()
@@ -107,7 +113,7 @@ class DataSpec:
     def paths(self) -> list[Path]:
         """Every file or folder that is read."""
         extras = (*self.shifted.values(), *self.unseen.values(), *self.episodes.values())
-        own = (self.path, self.train, self.val, self.test, self.image_root)
+        own = (self.path, self.train, self.val, self.test, self.unseen_val, self.image_root)
         return [Path(path) for path in (*own, *extras) if path]
 
     def _check_pattern(self) -> None:

@@ -20,6 +20,7 @@ from headtohead.store.results import Contract
 _EVENTS = "events.out.tfevents.0.headtohead"
 FORMAT = 2  # of a study's folder: its manifest and its runs
 Arrays = Mapping[str, np.ndarray]
+_PARTS = r"val|unseen_val|test|model|steps|extra-\d+"
 
 
 @dataclass(frozen=True)
@@ -181,7 +182,7 @@ class RunFolder:
     def discard(self) -> None:
         self.record_file.unlink(missing_ok=True)
         arrays = [*self.path.glob("*.npz")]
-        ours = [p for p in arrays if re.fullmatch(r"val|test|model|steps|extra-\d+", p.stem)]
+        ours = [p for p in arrays if re.fullmatch(_PARTS, p.stem)]
         for log in list(self.path.glob(f"*/{_EVENTS}")):
             _clear(log.parent, [log])
         _clear(self.path, [*ours, self.weights, self.path / _EVENTS, self.failure_file])

@@ -85,7 +85,7 @@ def adjusted(
     weights, bias, logits_of = METHODS[method].head(model, strength, counts, eps)
 
     def redone(seen: Outputs) -> Outputs:
-        return replace(seen, logits=logits_of(seen))
+        return replace(seen, logits=logits_of(seen), unseen=seen.unseen and redone(seen.unseen))
 
     return replace(
         model,

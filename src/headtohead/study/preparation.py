@@ -107,6 +107,11 @@ class Prepared:
 def prepare(request: Request, remote: bool, cache: Loaded | None = None) -> Prepared:
     """`remote`: jobs run elsewhere, on a device that may not be here. `cache` spares reloading."""
     tolerance = tolerance_of(deciding_metric(request.study.metric), request.study.tolerance)
+    if deciding_metric(request.study.metric).detects and not request.dataset.unseen_val:
+        raise InputError(
+            f"metric={request.study.metric} needs unseen examples to tune on, as "
+            "dataset.unseen_val=PATH, and others to test on, as dataset.unseen.NAME=PATH."
+        )
     check_style()
     add_import_paths(request.runtime.import_paths)
     device, training_device = _devices(request.runtime.device, remote)

@@ -1,6 +1,7 @@
 """Saved runs, read back as the records that the analysis takes."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -59,11 +60,14 @@ class RunReader:
                 arrays["logits"] = head_logits(head, arrays["features"], model, record.scale)
             return Outputs(**arrays)
 
+        val = outputs("val")
+        if self.data.spec.get("unseen_val"):
+            val = replace(val, unseen=outputs("unseen_val"))
         extras = enumerate(self.data.extras if with_test else ())
         return SeedRecord(
             seed,
             test=outputs("test") if with_test else None,
-            val=outputs("val"),
+            val=val,
             extras={extra.name: outputs(extra_part(index)) for index, extra in extras},
             curves=curves,
             cost=record.cost,

@@ -42,7 +42,7 @@ _EXPLORATORY = Caution(
     "Exploratory: the study changed after its test set was seen.",
     "The planned verdict is the one to report.",
 )
-_PATHS = ("dataset.path", "dataset.shifted.", "dataset.unseen.", "dataset.episodes.")
+_PATHS = ("dataset.path", "dataset.shifted.", "dataset.unseen", "dataset.episodes.")
 
 
 def results_of(saved: Saved) -> Results:

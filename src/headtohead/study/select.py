@@ -77,4 +77,5 @@ def estimate(
     sign = 1 if METRICS[metric].higher_is_better else -1
     influence = sign * np.mean(np.array(influences), axis=0)
     groups = group_codes(outputs[0].groups) if outputs[0].episodes is None else None
+    groups = found[0].groups if METRICS[metric].detects else groups
     return Estimate(sign * value, influence, groups=groups)

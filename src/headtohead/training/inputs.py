@@ -102,7 +102,7 @@ class EncoderInputs:
             dataset = self.dataset
             self._encoded(dataset.train)
             self._encoded(dataset.val)
-            for examples in dataset.novel[: 1 + with_test]:
+            for examples in filter(None, (dataset.unseen_val, *dataset.novel[: 1 + with_test])):
                 self._encoded(examples)
             if with_test and not dataset.novel:
                 self._encoded(dataset.test)

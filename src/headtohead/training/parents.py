@@ -50,6 +50,7 @@ def features_of(parent: RunFolder, data: DeviceData) -> DeviceData:
         test=test,
         extras=tuple(extras),
         novel=tuple(map(encoded, dataset.novel)),
+        unseen_val=dataset.unseen_val and encoded(dataset.unseen_val),
     )
     return DeviceData(features, data.runtime, data.loader)
 

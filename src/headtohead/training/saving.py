@@ -93,6 +93,8 @@ def save_runs(
 def _evaluated_sets(inputs: EncoderInputs, spec: RunSpec) -> Iterator[tuple[str, Examples, Part]]:
     dataset = inputs.dataset
     yield "val", dataset.val, inputs.training.val
+    if dataset.unseen_val:
+        yield "unseen_val", dataset.unseen_val, inputs.part(dataset.unseen_val)
     if spec.role == "final":
         yield "test", dataset.test, inputs.part(dataset.test)
         for index, extra in enumerate(dataset.extras):

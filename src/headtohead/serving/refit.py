@@ -1,0 +1,114 @@
+"""A chosen run's settings, trained again on all labelled data."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from headtohead.data.examples import Dataset
+from headtohead.data.load import UnsplitData, read_data
+from headtohead.data.pool import UNUSED
+from headtohead.errors import InputError, RunError
+from headtohead.serving.choice import Chosen
+from headtohead.spec.data import DataSpec
+from headtohead.spec.parse import parse, plain
+from headtohead.spec.run import Runtime
+from headtohead.store import files
+from headtohead.store.manifest import Choice, DataSummary, Score, StudyManifest
+from headtohead.store.results import Sizes
+from headtohead.store.runs import run_id
+from headtohead.store.studies import StudyFolder
+from headtohead.study.reader import RunReader
+from headtohead.study.runner import Runner
+from headtohead.training.devices import choose_device
+from headtohead.training.repeats import Splits
+
+
+@dataclass(frozen=True, kw_only=True)
+class _OneSplit(UnsplitData):
+    dataset: Dataset
+
+    def split(self, repeat: int | None = None) -> Dataset:
+        return self.dataset
+
+
+def refitted(chosen: Chosen, hold_out_validation: bool, device: str) -> Chosen:
+    """The same stages, settings and seed. Its runs lie in the cache, and resume from there."""
+    place, source = choose_device(device), _all_labelled(chosen, hold_out_validation)
+    runtime = Runtime(device, False, False, False, "auto", "auto", "auto", 20.0, tensorboard=False)
+    folder = StudyFolder(
+        files.cache_folder("refits") / files.digest([chosen.run, source.dataset.fingerprint])
+    )
+    runner, run = Runner(folder, Splits(source, runtime, place), None), ""
+    for stage in chosen.runs:
+        spec = chosen.arm.reader.record(stage).spec
+        parent = spec.parent and replace(spec.parent, run=run, width=_width(folder, run))
+        spec = replace(
+            spec, data_fingerprint=source.dataset.fingerprint, repeat=None, parent=parent
+        )
+        runner.finish("Refitting", [spec])
+        _check_trained(folder, run := run_id(spec))
+    # The adjustment's strength is a chosen setting too.
+    choice = Choice(0, (Score(None, None, chosen.arm.strength),))
+    reader = RunReader(folder, _summary(chosen.arm.reader.data, source))
+    return replace(
+        chosen, arm=replace(chosen.arm, reader=reader, finals=[run], choice=choice), run=run
+    )
+
+
+def _width(folder: StudyFolder, run: str) -> int:
+    return folder.run(run).record().contract.dimension
+
+
+def _all_labelled(chosen: Chosen, hold_out_validation: bool) -> _OneSplit:
+    source, tested = _study_data(chosen)
+    train, val = np.flatnonzero(source.given != UNUSED), np.asarray(tested.val.rows)
+    train = np.setdiff1d(train, val) if hold_out_validation else train
+    # More rows must not change whether the columns are standardised: the settings depend on it.
+    standardise = bool(tested.preparation and tested.preparation.standardises)
+    spec = replace(source.spec, standardise=standardise, corruptions=False, unseen_val=None)
+    source = replace(source, spec=spec, extras=(), unseen_val=None)
+    dataset = source.of_rows([train, val, val[:1]])  # a final run needs something to test on
+    if len(tested.shape) == 3:  # nor may they change the size at which images are seen
+        dataset = replace(dataset, shape=tested.shape)
+    return _OneSplit(**vars(source), dataset=dataset)
+
+
+def _study_data(chosen: Chosen) -> tuple[UnsplitData, Dataset]:
+    """The data, and the chosen run's split of it."""
+    reader = chosen.arm.reader
+    manifest = reader.folder.read()
+    began = manifest.first if isinstance(manifest, StudyManifest) else manifest
+    first_release = began is not None and began.defaults == 1
+    spec = replace(parse(DataSpec, reader.data.spec), as_first_release=first_release)
+    try:
+        source = read_data(spec)
+        tested = source.split(chosen.record.spec.repeat)
+    except InputError as error:
+        raise InputError(
+            f"--refit needs the study's data, where the study read it. {error}"
+        ) from error
+    if tested.fingerprint != reader.data.fingerprint:
+        raise InputError(
+            "The data has changed since the study ran, so its settings may not suit it. Restore "
+            "the data, run the study again, or leave out --refit."
+        )
+    return source, tested
+
+
+def _check_trained(folder: StudyFolder, run: str) -> None:
+    if failure := folder.run(run).failure():
+        raise RunError(f"Refitting failed. {failure['error']}")
+    if folder.run(run).record().diverged_at is not None:
+        raise RunError("Refitting diverged. Choose another --seed or --arm, or leave out --refit.")
+
+
+def _summary(study: DataSummary, source: _OneSplit) -> DataSummary:
+    dataset = source.dataset
+    return replace(
+        study,
+        spec=plain(source.spec),
+        sizes=Sizes(*map(len, dataset.splits)),
+        train_counts=np.bincount(dataset.train.labels, minlength=len(dataset.classes)).tolist(),
+        extras=(),
+        preparation=dataset.preparation,
+    )

@@ -6,6 +6,7 @@ from typing import Any
 
 from headtohead.config.composer import composer
 from headtohead.config.invocation import Invocation
+from headtohead.config.objects import factors_without_objects, without_objects
 from headtohead.config.overrides import read_factors, read_values
 from headtohead.errors import InputError, RunError
 from headtohead.launch.studies import run_one, run_several
@@ -21,10 +22,13 @@ def compare(*, config_dir: str | os.PathLike[str] | None = None, **keys: Any) ->
     as a dict, `encoder={"dim": 2}`, or as `**{"encoder.dim": 2}`. Calling it again resumes.
 
     Args:
-        data: The path of your images, table or vectors.
+        data: The path of your images, table or vectors; or `(X, y)`, a DataFrame or a torch
+            Dataset; or those by split, as `{"train": …, "test": …}`.
         dataset: A known set's name, or a dict of the keys that say how to read and split `data`.
-        encoder: Its name (identity, mlp, convnet, timm, …), or a dict of its keys.
-        arms: The heads to compare, by name.
+        encoder: Its name (identity, mlp, convnet, timm, …), or a dict of its keys. Or your own:
+            a class or function of `input_shape`, or a built module, which stays frozen.
+        arms: The heads to compare: ready arms by name, your own head's class, or a name with its
+            keys, as in `{"focal": {"loss": focal}}`.
         trials: How many settings each arm tries.
         tuning: `full`, or `halving`, which is quicker for costly encoders.
         repeats: How many times the split, the search and the seed are drawn anew.
@@ -42,7 +46,7 @@ def compare(*, config_dir: str | os.PathLike[str] | None = None, **keys: Any) ->
         RuntimeError: Where a run failed.
     """
     with composer([os.fspath(config_dir)] if config_dir else []) as hydra:
-        invocation = Invocation("compare", read_values(keys), False, hydra)
+        invocation = Invocation("compare", read_values(without_objects(keys)), False, hydra)
         point, *others = invocation.points()
         if others:
             raise InputError("That preset is a sweep of studies. Run it with sweep({}, …).")
@@ -64,7 +68,8 @@ def sweep(
     """Run `compare` for every combination of values, and report them together: `compare -m`.
 
     Args:
-        factors: The values of each swept key, as in `{"encoder.dim": [2, 8]}`.
+        factors: The values of each swept key, as in `{"encoder.dim": [2, 8]}`. They may be data
+            in memory, or your own classes.
         config_dir: The folder of your own configs and code.
         **keys: The keys that all studies share, as for `compare`. Each study gets a folder under
             `out`. With `dry_run=True` the plans are printed, and None is returned.
@@ -74,8 +79,9 @@ def sweep(
         RuntimeError: Where a run failed.
     """
     with composer([os.fspath(config_dir)] if config_dir else []) as hydra:
+        swept = read_factors(factors_without_objects(factors))
         invocation = Invocation(
-            "compare", [*read_values(keys), *read_factors(factors)], True, hydra
+            "compare", [*read_values(without_objects(keys)), *swept], True, hydra
         )
         done = run_several(invocation, invocation.points())
     if done.failed:

@@ -11,6 +11,7 @@ import numpy as np
 from headtohead.analysis.detection import SCORES
 from headtohead.config.overrides import names_in
 from headtohead.errors import InputError
+from headtohead.models.held import key_in
 from headtohead.progress import say, track
 from headtohead.prose import counted, quoted
 from headtohead.report.escaping import visible
@@ -44,7 +45,7 @@ def export(arguments: Namespace) -> int:
         f"Next: headtohead predict {shlex.quote(str(out))} INPUT --out predictions.csv",
     ]
     print("\n".join(map(visible, lines)))
-    _warn([*card.cautions(), *_rough_threshold(card)])
+    _warn([*card.cautions(), *_rough_threshold(card), *_cached_code(card)])
     return 0
 
 
@@ -73,6 +74,15 @@ def _rough_threshold(card: Card) -> Iterator[str]:
         yield (
             f"Fewer than {_FEW_REJECTED} validation examples lie under the threshold, so the share "
             "of new inputs that it keeps may differ. Use a larger validation split."
+        )
+
+
+def _cached_code(card: Card) -> Iterator[str]:
+    if card.encoder.kind == "module" or any(key_in(code.target) for code in card.own_code()):
+        yield (
+            "This model's code was given as a Python object, and lies only in your cache. To use "
+            "the model elsewhere, export it with --onnx, or run the study with a class that is "
+            "imported from a .py file."
         )
 
 

@@ -1,6 +1,7 @@
 """Hydra's composition, with its failures turned into one clear message."""
 
 import copy
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -123,6 +124,8 @@ class Composer:
     def _set(self, config: DictConfig, overrides: Sequence[Override]) -> None:
         """Any key is added freely here, since the typed specs refuse the unknown ones."""
         with clear_errors():
+            for key in (o.key for o in overrides if not self._needs_hydra(o)):
+                _clear_for_target(config, key)
             for override in overrides:
                 if not self._needs_hydra(override):
                     OmegaConf.update(config, override.key, override.value, force_add=True)
@@ -153,7 +156,7 @@ class Composer:
             raise unknown("config group", group, [*self.groups, "hydra/launcher", "hydra/sweeper"])
         if removed:
             raise InputError(f"{group} cannot be removed. Choose one of: {', '.join(options)}.")
-        names = override.text.strip("[]").split(",")
+        names = [] if str(override) == "arms=[]" else override.text.strip("[]").split(",")
         for name in names:
             if names.count(name) > 1:
                 raise InputError(f"{group}= lists {name} twice. Give each once.")
@@ -165,12 +168,22 @@ class Composer:
             raise unknown("arm" if group == "arms" else group, name, options)
 
 
+def _clear_for_target(config: DictConfig, key: str) -> None:
+    """The keys of the part that a `_target_` replaces must not become its arguments."""
+    path, _, last = key.rpartition(".")
+    node = OmegaConf.select(config, path) if last == "_target_" and path else None
+    if isinstance(node, DictConfig) and "_target_" not in node:
+        kept = {"eps": node.eps} if "eps" in node else {}
+        OmegaConf.update(config, path, kept, merge=False, force_add=True)
+
+
 def _check_arms(overrides: Sequence[Override], config: DictConfig) -> None:
     arms = list(config.get("arms", {}))
+    arms += [o.key.split(".")[1] for o in overrides if re.fullmatch(r"arms\..+\._target_", o.key)]
     for override in {override.key: override for override in overrides}.values():  # the last wins
         group, _, rest = override.key.partition(".")
         if override.key == "arms":
-            for name in set(override.text.strip("[]").split(",")) - set(arms):
+            for name in set(override.text.strip("[]").split(",")) - {*arms, ""}:
                 raise InputError(
                     f"arms/{name}.yaml must open with the line: # @package arms.{name}"
                 )

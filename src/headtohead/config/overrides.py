@@ -116,7 +116,7 @@ def _plain(value: Any, key: str, listed: bool = False) -> Any:
     if value is None or isinstance(value, str | int | float):
         return value
     kind = "a dict in a list" if isinstance(value, Mapping) else f"a {type(value).__name__}"
-    raise InputError(f"compare takes text, numbers and paths, not {kind}. Save arrays as .npz.")
+    raise InputError(f"{key} takes text, numbers, paths and lists, not {kind}.")
 
 
 def _written(value: Any) -> str:

@@ -1,5 +1,6 @@
 """A composed config, validated into the typed request that the rest of the code takes."""
 
+import sys
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
@@ -68,7 +69,7 @@ def request_from(
         arms = [_arm("run", values, {}, given, tuned=False)]
         study |= {"trials": 0, "baseline": None}
         request |= {"repeats": "auto", "seeds": 1}
-    import_paths = [str(folder) for folder in (*folders, Path.cwd())]
+    import_paths = [str(folder) for folder in (*folders, Path.cwd(), *map(_absolute, sys.path))]
     request |= {
         "dataset": data_spec(values),
         "study": parse(StudySpec, study | {"arms": arms, "naming": naming}),
@@ -193,7 +194,9 @@ def _arm(name: str, shared: Values, own: Values, given: Collection[str], tuned: 
     merged = _merged(_pick(shared, _ARM), own)
     for part in KEPT_BESIDE_TARGET:
         # An arm that names another kind of part starts it afresh.
-        if isinstance(own.get(part), Mapping) and {"_target_", "kind"} & own[part].keys():
+        if isinstance(own.get(part), Mapping) and _starts_afresh(
+            part, shared.get(part) or {}, own[part]
+        ):
             merged[part] = own[part]
         merged[part] = _with_own_code(part, merged[part])
     if isinstance(merged["encoder"], dict) and merged["encoder"].get("weights"):
@@ -208,6 +211,12 @@ def _arm(name: str, shared: Values, own: Values, given: Collection[str], tuned: 
     search = searched(recipe, _pick(shared, _ARM), own, typed) if tuned else {}
     arm = {"name": name, "recipe": recipe, "search": search}
     return parse(ArmSpec, arm | _pick(merged, _ADJUSTMENT))
+
+
+def _starts_afresh(part: str, shared: Values, own: Values) -> bool:
+    """Our losses share their label smoothing."""
+    replaces = part != "loss" or "_target_" in shared
+    return "_target_" in own or (replaces and "kind" in own)
 
 
 def _local_model(encoder: Values) -> dict[str, str]:

@@ -1,9 +1,13 @@
 """The training objective. Margins and offsets live here, so that evaluation never sees one."""
 
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 
 from headtohead.models.heads import Head
+from headtohead.models.own import labels_argument
+from headtohead.models.own_loss import OwnLoss
 from headtohead.models.scales import class_index
 from headtohead.spec.model import DEFAULT_SCALE, LossSpec
 
@@ -30,13 +34,21 @@ class Objective(nn.Module):
     offsets: Tensor  # added to each class's logit
 
     def __init__(
-        self, spec: LossSpec, counts: Tensor | None = None, arrived: Tensor | None = None
+        self,
+        spec: LossSpec,
+        counts: Tensor | None = None,
+        arrived: Tensor | None = None,
+        width: int = 0,
     ) -> None:
-        """`counts` are the classes' training examples. A class not `arrived` is not there yet."""
+        """`counts` are the classes' training examples. A class not `arrived` is not there yet.
+
+        `width` is that of the features, which a user's own loss may ask for.
+        """
         super().__init__()
         self.kind, self.label_smoothing = spec.kind, spec.label_smoothing
         self.register_buffer("margin", torch.tensor(spec.margin))
         counts = torch.ones(1) if counts is None else counts.float()
+        self.own = OwnLoss(spec.own, counts, width) if spec.own else None
         rarity = torch.where(counts > 0, counts**-0.25, 0.0)
         self.register_buffer("rarity", rarity / rarity.max())
         offsets = counts.log() if spec.kind == "balanced_softmax" else torch.zeros_like(counts)
@@ -49,7 +61,8 @@ class Objective(nn.Module):
 
     def training_logits(self, head: nn.Module, features: Tensor, labels: Tensor) -> Tensor:
         if not isinstance(head, Head):
-            logits = head(features.float())
+            asked = labels_argument(type(head))
+            logits = head(features.float(), **({asked.name: labels} if asked else {}))
         elif self.kind in _MARGINS:
             cosines = head.scores(features)
             own = class_index(labels, cosines)
@@ -69,8 +82,10 @@ class Objective(nn.Module):
 
     def forward(self, head: nn.Module, features: Tensor, labels: Tensor) -> Tensor:
         """The batch's mean loss for each member, as [members]."""
-        logits = self.training_logits(head, features, labels)
-        return cross_entropy(logits, labels, self.label_smoothing).mean(0)
+        logits = partial(self.training_logits, head, features, labels)
+        if self.own:
+            return self.own(head, features, labels, logits).unsqueeze(0)
+        return cross_entropy(logits(), labels, self.label_smoothing).mean(0)
 
 
 def cross_entropy(logits: Tensor, labels: Tensor, label_smoothing: float = 0.0) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from headtohead.errors import InputError, unknown
 from headtohead.models.encoders import BODIES, Body, Dense, Shape, identity
 from headtohead.models.heads import Head
-from headtohead.models.own import instantiate
+from headtohead.models.own import instantiate, labels_argument
 from headtohead.models.pretrained import load_backbone
 from headtohead.models.scales import ScalePolicy, build_scale
 from headtohead.spec.model import EncoderSpec, HeadSpec
@@ -82,9 +82,9 @@ def build_network(
     recipe: Recipe, shape: Shape, classes: int, steps: int, seeds: tuple[int, int]
 ) -> Network:
     """`seeds` are the encoder's and the head's: apart, so that no head changes the encoder."""
-    with _seeded(seeds[0]):
+    with seeded(seeds[0]):
         encoder, width = build_encoder(recipe.encoder, shape)
-    with _seeded(seeds[1]):
+    with seeded(seeds[1]):
         return Network(encoder, _initial_head(recipe, width, classes, steps), width)
 
 
@@ -122,7 +122,13 @@ def build_head(
     spec: HeadSpec, width: int, classes: int, scale: float | ScalePolicy | None
 ) -> nn.Module:
     if spec.own:
-        return instantiate(spec.own, width, classes)
+        head = instantiate(spec.own, width, classes)
+        if (labels := labels_argument(type(head))) and labels.default is labels.empty:
+            raise InputError(
+                f"The forward of {spec.own.target} needs {labels.name}, which only training has. "
+                f"Write {labels.name}=None, and give plain logits without them."
+            )
+        return head
     return Head(
         width,
         classes,
@@ -145,7 +151,7 @@ def _initial_head(recipe: Recipe, width: int, classes: int, steps: int) -> nn.Mo
 
 
 @contextmanager
-def _seeded(seed: int) -> Iterator[None]:
+def seeded(seed: int) -> Iterator[None]:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         yield

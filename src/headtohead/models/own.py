@@ -1,5 +1,6 @@
-"""Users' own heads and encoders, named by `_target_`."""
+"""Users' own heads, encoders and losses, named by `_target_`."""
 
+import functools
 import hashlib
 import importlib
 import importlib.util
@@ -17,8 +18,10 @@ import psutil
 from torch import nn
 
 from headtohead.errors import InputError, RunError
+from headtohead.models import held
 from headtohead.spec.model import OwnCode
 
+LABEL_NAMES = ("labels", "label", "targets", "target", "y", "y_true")
 _executed: dict[ModuleType, bytes] = {}
 
 
@@ -41,13 +44,24 @@ def check_unedited(code: OwnCode) -> None:
         )
 
 
+def located(code: OwnCode) -> Callable[..., Any]:
+    return _locate(code.target)[0]
+
+
+@functools.lru_cache(maxsize=64)
+def labels_argument(kind: type[nn.Module]) -> inspect.Parameter | None:
+    """The argument by which a head of this class takes the labels in training, if it does."""
+    others = list(inspect.signature(kind.forward).parameters.values())[2:]
+    return next((each for each in others if each.name in LABEL_NAMES), None)
+
+
 def instantiate(code: OwnCode, *sizes: Any) -> nn.Module:
-    build, _ = _locate(code.target)
+    build = located(code)
     try:
         inspect.signature(build).bind(*sizes, **code.args)
     except TypeError as error:
         raise InputError(
-            f"{code.target} cannot be called with {sizes} and the keys of its YAML file: {error}. "
+            f"{code.target} cannot be called with {sizes} and its keys: {error}. "
             "A head takes (in_features, num_classes) first, and an encoder (input_shape)."
         ) from error
     module = build(*sizes, **code.args)
@@ -59,6 +73,8 @@ def instantiate(code: OwnCode, *sizes: Any) -> nn.Module:
 def _locate(target: str, reread: bool = False) -> tuple[Callable[..., Any], str]:
     """The class or function, and a hash of the source that this process made it from."""
     parent, _, name = target.rpartition(".")
+    if key := held.key_in(target):
+        return held.fetch(key, name), key
     try:
         build = getattr(_imported(parent), name)
         module = inspect.getmodule(build)

@@ -19,6 +19,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from headtohead.errors import InputError
+from headtohead.models import held
 from headtohead.models.sentences import load_sentence_encoder
 from headtohead.prose import quoted
 from headtohead.spec.model import EncoderSpec
@@ -43,12 +44,18 @@ class Backbone:
     width: int
     weights_hash: str
     architecture: dict[str, Any] | None = None  # as in `EncoderSpec`
+    any_layout: bool = True  # a user's module may call `view`, which needs the ordinary one
 
     def trainable_copy(self) -> nn.Module:
         return copy.deepcopy(self.module).requires_grad_().train()
 
 
-def load_backbone(spec: EncoderSpec) -> Backbone:
+def load_backbone(spec: EncoderSpec, shape: tuple[int, ...] = ()) -> Backbone:
+    """`shape` is that of the data's inputs, for a module that does not know its own yet."""
+    if spec.kind == "module":
+        return _given_module(
+            spec, tuple(spec.architecture["shape"]) if spec.architecture else shape
+        )
     file = Path(spec.weights).expanduser() if spec.weights else None
     if file and not (file.is_dir() if spec.kind == "text" else file.is_file()):
         form = "folder" if spec.kind == "text" else "file"
@@ -67,9 +74,32 @@ def load_backbone(spec: EncoderSpec) -> Backbone:
 
 def empty_backbone(spec: EncoderSpec) -> nn.Module:
     """The architecture alone, with nothing downloaded, for weights that were saved with a model."""
+    if spec.kind == "module":
+        return copy.deepcopy(load_backbone(spec).module)
     if spec.architecture:
         return _import_timm().create_model(**spec.architecture | {"num_classes": 0})
     return _LIBRARIES[spec.kind](spec.name or "", spec.image_size, False)[0]
+
+
+def _given_module(spec: EncoderSpec, shape: tuple[int, ...]) -> Backbone:
+    """It gets vectors as they are, and pixels from 0 to 1."""
+    key, name = spec.weights_hash or "", spec.name or "The module"
+    module, channels = held.fetch(key, name), shape[0] if len(shape) == 3 else 0
+    try:
+        probe = module(torch.zeros(2, *shape))
+    except Exception as error:  # the user's module may raise anything
+        raise InputError(
+            f"{name} does not take float32 inputs of {['batch', *shape]} ({_reason(error)}). Give "
+            "it data that it takes; for images, set encoder.image_size."
+        ) from error
+    if not isinstance(probe, Tensor) or probe.ndim != 2:
+        raise InputError(
+            f"{name} must give one tensor of [batch, features]. Pool or flatten its output."
+        )
+    preprocessing = Preprocessing(shape, (0.0,) * channels, (1.0,) * channels)
+    return Backbone(
+        module, preprocessing, probe.shape[1], key, {"shape": [*shape]}, any_layout=False
+    )
 
 
 @functools.lru_cache(maxsize=2)

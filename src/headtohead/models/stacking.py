@@ -14,7 +14,7 @@ Module = TypeVar("Module", bound=nn.Module)
 
 def can_stack(recipe: Recipe) -> bool:
     """Is the network made only of layers that accept stacked parameters?"""
-    return recipe.head.own is None and recipe.encoder.dense
+    return not recipe.own_code and recipe.encoder.dense
 
 
 def stack(members: Sequence[Module], copies: int = 1) -> Module:

@@ -101,7 +101,7 @@ def _contract(chosen: Chosen) -> dict[str, object]:
 def origin_of(chosen: Chosen) -> dict[str, object]:
     encoder, data = chosen.recipe.encoder, chosen.arm.reader.data
     library = "sentence-transformers" if encoder.kind == "text" else encoder.kind
-    libraries = ["torch", library] if encoder.pretrained else ["torch"]
+    libraries = ["torch", library] if encoder.pretrained and encoder.kind != "module" else ["torch"]
     return {
         "arm": chosen.arm.spec.name,
         "reason": chosen.reason,

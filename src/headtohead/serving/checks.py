@@ -97,10 +97,10 @@ def _original_logits(chosen: Chosen, card: Card, inputs: Probes) -> np.ndarray:
     """By the study's own route: its feature cache, its run's record and its adjustment."""
     spec, preprocessing = chosen.recipe.encoder, chosen.record.preprocessing
     assert preprocessing is not None
-    if isinstance(inputs, Texts) or (spec.frozen and isinstance(inputs, ImagesInMemory)):
-        inputs = FeatureCache(load_backbone(spec), spec.kind, _ON_CPU).encode(inputs)
-    elif card.preparation and isinstance(inputs, np.ndarray):
+    if card.preparation and isinstance(inputs, np.ndarray):
         inputs = measurements.prepare(inputs, card.preparation, card.preparation.categories)
+    if spec.frozen or isinstance(inputs, Texts):
+        inputs = FeatureCache(load_backbone(spec), spec.kind, _ON_CPU).encode(inputs)
     network = _original_network(chosen, card, preprocessing.shape)
     features = network.encoder(Standardise(preprocessing)(_batch(inputs, preprocessing)))
     seen = Outputs(network.head(features).numpy(), np.zeros(_PROBES), features=features.numpy())

@@ -8,6 +8,7 @@ from headtohead.analysis.records import Outputs, SeedRecord
 from headtohead.analysis.results import judge
 from headtohead.analysis.sentences import where
 from headtohead.errors import InputError, unknown
+from headtohead.spec.model import OwnCode
 from headtohead.spec.run import Recipe
 from headtohead.store.manifest import StudyManifest
 from headtohead.store.runs import RunRecord
@@ -44,6 +45,12 @@ class Chosen:
     def recipe(self) -> Recipe:
         """As trained: the arm's own holds the settings from before tuning."""
         return self.record.spec.recipe
+
+    def own_code(self, training: bool) -> list[OwnCode]:
+        """What it needs to predict; or to train, with its losses and any first stage's head."""
+        if not training:
+            return [code for code in (self.recipe.encoder.own, self.recipe.head.own) if code]
+        return [c for run in self.runs for c in self.arm.reader.record(run).spec.recipe.own_code]
 
     @property
     def needs_validation(self) -> bool:

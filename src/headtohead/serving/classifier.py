@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from headtohead.data.kinds import TEXT, VECTORS
 from headtohead.errors import InputError
 from headtohead.models.formula import lengths
+from headtohead.models.held import key_in
 from headtohead.models.network import PrepareColumns, Standardise, build_encoder, build_head
 from headtohead.models.own import add_import_paths, with_source_hash
 from headtohead.models.pretrained import empty_backbone
@@ -107,7 +108,7 @@ class Classifier(nn.Module):
 
 def admit_own_code(needed: Iterable[OwnCode], folders: Sequence[Folder]) -> list[str]:
     """Import `needed` if the user has said where it lies. Returns the targets edited since."""
-    codes = list(needed)
+    codes = [code for code in needed if not key_in(code.target)]  # the cache is the user's own
     if not codes:
         return []
     if not folders:

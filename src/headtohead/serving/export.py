@@ -68,7 +68,7 @@ def export_model(study: Path, out: Path, options: ExportOptions) -> Card:
     is_text = chosen.recipe.encoder.kind == "text"
     if onnx and is_text:
         raise InputError("An ONNX file cannot hold a text model's tokenizer. Leave out --onnx.")
-    if edited := admit_own_code(chosen.recipe.own_code, code_folders):
+    if edited := admit_own_code(chosen.own_code(training=options.refit), code_folders):
         raise InputError(
             f"The file of {edited[0]} was edited since the study ran, so this would not be the "
             "model that was tested. Restore the file, or run the study again."

@@ -44,7 +44,7 @@ class OwnCode:
 
 @dataclass(frozen=True)
 class EncoderSpec:
-    kind: str  # a name in models.encoders.BODIES, timm, torchvision, text or own
+    kind: str  # a name in models.encoders.BODIES, timm, torchvision, text, module or own
     dim: int | None = None  # None: the encoder's own; otherwise a last linear layer gives it
     hidden: tuple[int, ...] = ()  # widths of the hidden layers
     channels: tuple[int, ...] = ()  # of each convolution
@@ -57,7 +57,8 @@ class EncoderSpec:
     image_size: int | None = None  # None: the data's, or the pretrained model's
     centre: bool = False  # subtract the mean training feature
     own: OwnCode | None = None
-    # Filled in for a timm model from the hub: how to build it again without the hub.
+    # Filled in for a timm model from the hub: how to build it again without the hub. For a
+    # module that was given already built: the shape of its input.
     architecture: dict[str, Any] | None = optional()
 
     def __post_init__(self) -> None:
@@ -77,6 +78,13 @@ class EncoderSpec:
         if self.kind == "text":
             require(self.frozen, "encoder.frozen", False, "true for a text encoder")
             require(not self.image_size, "encoder.image_size", self.image_size, "unset for text")
+        if self.kind == "module":
+            require(
+                self.frozen,
+                "encoder.frozen",
+                False,
+                "true for a built module (to train one, give its class)",
+            )
         if self.frozen:
             rule = "false unless the encoder is timm or torchvision"
             require(self.pretrained, "encoder.frozen", True, rule)
@@ -86,7 +94,7 @@ class EncoderSpec:
 
     @property
     def pretrained(self) -> bool:
-        return self.kind in ("timm", "torchvision", "text")
+        return self.kind in ("timm", "torchvision", "text", "module")
 
     @property
     def fine_tuned(self) -> bool:
@@ -168,6 +176,7 @@ class LossSpec:
     # angle in radians (ArcFace).
     margin: float = setting(0.0, Part.PER_MEMBER | Part.PER_ARM, lambda loss: loss.has_margin)
     label_smoothing: float = 0.0  # the share of the target that is spread over all classes
+    own: OwnCode | None = optional()  # in place of all the above
 
     def __post_init__(self) -> None:
         require(0 <= self.margin <= math.pi / 2, "loss.margin", self.margin, "from 0 to π/2")

@@ -89,9 +89,9 @@ class Recipe:
                 f"{task} needs fixed features. Use encoder=identity for vectors, or a frozen "
                 "backbone such as encoder=timm, with no encoder.dim."
             )
-        if self.head.own:
+        if self.head.own or self.loss.own:
             raise InputError(
-                f"{task} grows or stacks a head's weights, so it takes only our heads."
+                f"{task} grows or stacks a head's weights, so it takes only our heads and losses."
             )
         require(self.checkpoint == "last", "checkpoint", self.checkpoint, f"last for {task}")
         smoothing = self.loss.label_smoothing
@@ -115,7 +115,7 @@ class Recipe:
 
     @property
     def own_code(self) -> list[OwnCode]:
-        return [part.own for part in (self.encoder, self.head) if part.own]
+        return [part.own for part in (self.encoder, self.head, self.loss) if part.own]
 
     def steps_per_epoch(self, examples: int) -> int:
         return -(-examples // self.batch_size)

@@ -51,9 +51,8 @@ def resolve_auto(
     """`arm` with no `auto` left in its first stage. `sample` holds training examples only."""
     recipe = _for_inputs(arm.recipe, spec, sample, device)
     second = arm.second
-    if second and second.recipe.head.own:
-        head = replace(second.recipe.head, own=with_source_hash(second.recipe.head.own))
-        second = replace(second, recipe=replace(second.recipe, head=head))
+    if second:
+        second = replace(second, recipe=_with_source_hashes(second.recipe))
     length = _feature_length(recipe, sample, defaults)
     return with_ranges(replace(arm, recipe=recipe, second=second), length, defaults)
 
@@ -80,15 +79,19 @@ def with_ranges(arm: ArmSpec, length: float | None, defaults: int) -> ArmSpec:
     return replace(arm, recipe=updated(recipe, middles), search=dict(search), automatic=automatic)
 
 
+def _with_source_hashes(recipe: Recipe) -> Recipe:
+    for name in ("encoder", "head", "loss"):
+        if (part := getattr(recipe, name)).own:
+            recipe = updated(recipe, {f"{name}.own.source": with_source_hash(part.own).source})
+    return recipe
+
+
 def _for_inputs(recipe: Recipe, spec: DataSpec, sample: DeviceData, device: torch.device) -> Recipe:
-    encoder, head, dataset = recipe.encoder, recipe.head, sample.dataset
-    if encoder.own:
-        encoder = replace(encoder, own=with_source_hash(encoder.own))
-    if head.own:
-        head = replace(head, own=with_source_hash(head.own))
+    recipe = _with_source_hashes(recipe)
+    encoder, dataset = recipe.encoder, sample.dataset
     if spec.source == "digits" and encoder.kind in ("convnet", "resnet"):
         encoder = replace(encoder, image_size=math.isqrt(dataset.shape[0]))
-    recipe = replace(recipe, encoder=encoder, head=head)
+    recipe = replace(recipe, encoder=encoder)
     recipe = replace(recipe, augment=_augment(recipe, spec, dataset))  # type: ignore[arg-type]
     if backbone := sample.inputs(recipe).backbone:
         encoder = replace(encoder, architecture=backbone.architecture)

@@ -38,6 +38,7 @@ def _head(recipe: Recipe) -> tuple[str, str]:
 def short_name(recipe: Recipe) -> str:
     name = recipe.loss.kind if recipe.loss.kind in _MARGINS else _head(recipe)[0]
     name += f"_{recipe.loss.kind}" if recipe.loss.kind in _LOSSES else ""
+    name += f"_{recipe.loss.own.target.rpartition('.')[2]}" if recipe.loss.own else ""
     return f"{name}_{recipe.scale.policy}" if recipe.scale else name
 
 
@@ -50,6 +51,8 @@ def describe_arm(arm: ArmSpec) -> str:
         parts.append(f"{_MARGINS[recipe.loss.kind]} margin")
     if recipe.loss.kind in _LOSSES:
         parts.append(_LOSSES[recipe.loss.kind])
+    if recipe.loss.own:
+        parts.append(f"own loss {recipe.loss.own.target}")
     if recipe.head.start == "mean":
         parts.append("imprinted")
     if second := arm.second:
@@ -67,7 +70,7 @@ def describe_arm(arm: ArmSpec) -> str:
 
 def caveat(arm: ArmSpec) -> str | None:
     head = arm.recipe.head
-    if arm.recipe.loss.kind in _MARGINS:
+    if arm.recipe.loss.kind in _MARGINS or arm.recipe.loss.own:
         return "a different objective"
     both = head.scaled and head.normalise_features and head.normalise_weights
     biased = head.bias or arm.adjust == "logit_adjust"

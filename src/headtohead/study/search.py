@@ -11,7 +11,7 @@ from headtohead.spec.study import SEARCH_KEYS
 
 BUDGET = ("epochs", "batch_size")
 # Beside `_target_`, these stay ours; every other key is an argument of the target.
-KEPT_BESIDE_TARGET = {"head": ("eps",), "encoder": ("dim", "image_size")}
+KEPT_BESIDE_TARGET = {"head": ("eps",), "encoder": ("dim", "image_size"), "loss": ()}
 
 
 def searched(
@@ -37,7 +37,11 @@ def searched(
         in_file = key in values if span == "auto" else key in own_values and not is_own
         # A margin's loss always gives it a value, so only the command can fix it.
         given = key in typed or (in_file and key != "loss.margin")
-        if span is None or _lacks(recipe, key) or (given and values.get(key) != "auto"):
+        if (
+            span is None
+            or _lacks(recipe, _recipe_key(key, recipe))
+            or (given and values.get(key) != "auto")
+        ):
             continue
         if key in BUDGET:
             raise InputError(f"search.{name} varies {key}, but all trials get one budget.")

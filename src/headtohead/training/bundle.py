@@ -11,7 +11,7 @@ from torch import Tensor
 
 from headtohead.data.batches import stream
 from headtohead.models.losses import Objective
-from headtohead.models.network import Network, build_network
+from headtohead.models.network import Network, build_network, seeded
 from headtohead.models.stacking import can_stack, part_of, stack
 from headtohead.spec.run import RunSpec
 from headtohead.training.compiling import Compiled
@@ -32,10 +32,13 @@ def initial_network(spec: RunSpec, data: TrainingData) -> Network:
     return build_network(spec.recipe, data.shape, data.classes, steps, (encoder_seed, head_seed))
 
 
-def _objective(spec: RunSpec, data: TrainingData) -> Objective:
+def _objective(spec: RunSpec, data: TrainingData, width: int) -> Objective:
     counts = torch.from_numpy(np.bincount(data.train.labels, minlength=data.classes))
     arrived = None if data.arrived is None else torch.from_numpy(data.arrived)
-    return Objective(spec.recipe.loss, counts, arrived)
+    with seeded(
+        int(stream(spec.seed, "head", 1).integers(2**62))
+    ):  # a user's loss may have weights
+        return Objective(spec.recipe.loss, counts, arrived, width)
 
 
 class Bundle:
@@ -47,13 +50,18 @@ class Bundle:
         self.specs, self.recipe, self.device = specs, specs[0].recipe, data.device
         self.stacked = can_stack(self.recipe)
         networks = [initial_network(spec, data) for spec in specs]
-        objectives = [_objective(spec, own) for spec, own in zip(specs, splits, strict=True)]
+        objectives = [
+            _objective(spec, own, networks[0].width)
+            for spec, own in zip(specs, splits, strict=True)
+        ]
         self._lone = networks[0].to(self.device)
         if self.stacked:
             self.network = stack([network.to(self.device) for network in networks], data.episodes)
             self.objective = stack(objectives, data.episodes).to(self.device)
         else:
             (self.network,), self.objective = networks, objectives[0].to(self.device)
+            if self.objective.own:  # so that its weights are trained and checkpointed too
+                self.network.add_module("loss", self.objective.own)
         # A user's encoder may call `view`, which needs the ordinary layout.
         convolutional = len(data.shape) == 3 and not self.stacked and not self.recipe.encoder.own
         self.layout = image_layout(self.device) if convolutional else torch.contiguous_format

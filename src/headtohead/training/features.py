@@ -4,6 +4,7 @@ import copy
 from collections.abc import Iterator, Sized
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import torch
@@ -38,7 +39,9 @@ class FeatureCache:
         key = [_FORMAT, name, backbone.weights_hash, plain(backbone.preprocessing)]
         self.folder = files.cache_folder("features") / files.digest(key)
 
-    def features(self, inputs: Encodable) -> np.ndarray:
+    def features(self, inputs: Encodable | np.ndarray) -> np.ndarray:
+        if isinstance(inputs, np.ndarray):  # vectors are quicker to encode than to look up
+            return self.encode(inputs)
         features = np.empty((len(inputs), self.backbone.width), np.float32)
         missing = self._rows_by_hash(inputs)
         self._read(features, missing)
@@ -54,7 +57,9 @@ class FeatureCache:
         self._read(None, missing)
         return len(missing)
 
-    def encode(self, inputs: Encodable, advance: Advance = lambda _: None) -> np.ndarray:
+    def encode(
+        self, inputs: Encodable | np.ndarray, advance: Advance = lambda _: None
+    ) -> np.ndarray:
         """Features straight from the backbone, in float32 so that an export reproduces them."""
         preprocessing, device = self.backbone.preprocessing, self.loader.device
         model = copy.deepcopy(self.backbone.module)
@@ -64,7 +69,10 @@ class FeatureCache:
         else:
             model = torch.nn.Sequential(Standardise(preprocessing), model)
             batches = StreamedFeed(inputs, preprocessing, self.loader).in_order(_BATCH)
-        model.to(device, memory_format=image_layout(device))  # type: ignore[call-overload]
+            if not self.backbone.any_layout:
+                batches = (batch.contiguous() for batch in cast(Iterator[torch.Tensor], batches))
+        layout = image_layout(device) if self.backbone.any_layout else torch.contiguous_format
+        model.to(device, memory_format=layout)  # type: ignore[call-overload]
         encoded = []
         with torch.no_grad(), full_float32():
             for batch in batches:

@@ -59,7 +59,7 @@ class EncoderInputs:
         self.encoder = encoder = recipe.encoder
         self.from_originals = recipe.augment == "resized_crop"
         _check_kind(encoder, dataset.kind)
-        self.backbone = load_backbone(encoder) if encoder.pretrained else None
+        self.backbone = load_backbone(encoder, self._data_shape) if encoder.pretrained else None
         self.cache = None
         self._cache_filled: set[bool] = set()
         if self.backbone and encoder.frozen:
@@ -71,6 +71,10 @@ class EncoderInputs:
         """Of one input to the part that is trained."""
         if self.backbone:
             return (self.backbone.width,) if self.cache else self.backbone.preprocessing.shape
+        return self._data_shape
+
+    @property
+    def _data_shape(self) -> tuple[int, ...]:
         side = self.encoder.image_size
         shape = self.dataset.shape
         return (shape[0], side, side) if side and len(shape) == 3 else shape
@@ -135,7 +139,7 @@ class EncoderInputs:
         )
 
     def _encoded(self, examples: Examples) -> np.ndarray | Images:
-        if self.cache and not isinstance(examples.inputs, np.ndarray):
+        if self.cache:
             return self.cache.features(examples.inputs)
         assert not isinstance(examples.inputs, Texts)
         return examples.inputs
@@ -158,7 +162,7 @@ class EncoderInputs:
 
 
 def _check_kind(encoder: EncoderSpec, kind: InputKind) -> None:
-    needed = [IMAGES] if encoder.pretrained else [VECTORS, IMAGES]
+    needed = [IMAGES] if encoder.pretrained and encoder.kind != "module" else [VECTORS, IMAGES]
     if kind not in (needed := [TEXT] if encoder.kind == "text" else needed):
         choices = "identity or encoder=mlp" if kind == VECTORS else kind.default_encoder
         column = ", or name a table's text in dataset.text_column" if TEXT in needed else ""

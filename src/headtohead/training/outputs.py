@@ -76,7 +76,8 @@ def head_arrays(network: Network, classes: int) -> dict[str, np.ndarray]:
 def cost(network: Network, data: TrainingData, recipe: Recipe) -> dict[str, float]:
     """Parameter counts, and the head's own time on one batch."""
     head = copy.deepcopy(network.head)
-    objective = Objective(recipe.loss).to(data.device)
+    counts = torch.from_numpy(data.train.labels).bincount(minlength=data.classes)
+    objective = Objective(recipe.loss, counts, width=network.width).to(data.device)
     features = torch.randn(recipe.batch_size, network.width, device=data.device, requires_grad=True)
     labels = torch.arange(recipe.batch_size, device=data.device) % data.classes
     step = _seconds(lambda: objective(head.train(), features, labels).sum().backward(), data.device)

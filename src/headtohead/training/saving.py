@@ -141,7 +141,9 @@ def _save_model(run: _Unsaved, inputs: EncoderInputs) -> None:
         _save_shared(path, outputs.class_statistics(network, data, recipe, final), run.written)
     run.add("model", arrays)
     if final:
-        tensors = {key: tensor.cpu().contiguous() for key, tensor in run.state.items()}
+        tensors = {
+            k: t.cpu().contiguous() for k, t in run.state.items() if not k.startswith("loss.")
+        }
         files.write_bytes(run.folder.weights, safetensors.torch.save(tensors))
 
 

@@ -1,0 +1,115 @@
+"""Python objects among the keys, turned into the paths and targets that a command would give."""
+
+import copy
+import os
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from torch import nn
+
+from headtohead.config.overrides import quoted
+from headtohead.data.pool import SPLIT_KEYS, SPLIT_NAMES
+from headtohead.errors import InputError, unknown
+from headtohead.models.held import hold, name_of, target_of
+from headtohead.spec.parse import flatten
+
+Keys = Iterator[tuple[str, Any]]
+_DATA = re.compile(r"data|dataset\.(train|val|test|unseen_val|(shifted|unseen)\..+)")
+_CODE = re.compile(r"(?P<node>(.*\.)?(?P<part>encoder|head|loss))(\._target_)?")
+
+
+def without_objects(keys: Mapping[str, Any]) -> dict[str, Any]:
+    """`keys` by their dotted names, with only text, numbers, paths and lists as values."""
+    found = {k: v for key, value in flatten(keys).items() for k, v in _replaced(key, value)}
+    arms = keys.get("arms")
+    if isinstance(arms, list | tuple) and arms and not isinstance(arms[0], str):
+        # Ready arms are composed first, wherever the list has them.
+        found.setdefault("baseline", name_of(arms[0]) if callable(arms[0]) else next(iter(arms[0])))
+    return found
+
+
+def factors_without_objects(factors: Mapping[str, Any]) -> dict[str, Any]:
+    """The same for each value of a sweep's factors."""
+    found = {}
+    for key, values in factors.items():
+        if not isinstance(values, list | tuple) or not values or key == "arms":
+            found[key] = values
+            continue
+        pairs = [pair for value in values for pair in _replaced(key, value)]
+        if len({name for name, _ in pairs}) > 1 or (key == "head" and callable(values[0])):
+            raise InputError(
+                f"{key} cannot be swept over these values. Give only names, or only classes and "
+                "functions. Heads go in arms=, and each built module in a compare of its own."
+            )
+        found[pairs[0][0]] = [value for _, value in pairs]
+    return found
+
+
+def _replaced(key: str, value: Any) -> Keys:
+    if key.startswith("data."):
+        if (split := SPLIT_NAMES.get(name := key.removeprefix("data."))) is None:
+            raise unknown("split in data:", name, SPLIT_KEYS)
+        key = f"dataset.{SPLIT_KEYS[split]}"
+    if value is None or isinstance(value, str | os.PathLike):
+        yield key, value
+    elif _DATA.fullmatch(key):
+        from headtohead.data.objects import as_file  # pandas is slow to import
+
+        yield key, as_file(value, key)
+    elif key == "arms" and isinstance(value, list | tuple):
+        yield from _arms(value)
+    elif key == "head" and callable(value):  # each arm has its own head, so this is one more arm
+        yield from _own_arms(value)
+    elif callable(value) and (match := _CODE.fullmatch(key)):
+        yield from _code(match["node"], match["part"], value)
+    else:
+        yield key, value
+
+
+def _arms(arms: list[Any] | tuple[Any, ...]) -> Keys:
+    yield "arms", [arm for arm in arms if isinstance(arm, str)] or "[]"
+    for arm in arms:
+        if not isinstance(arm, str):
+            yield from _own_arms(arm)
+
+
+def _own_arms(arm: Any) -> Keys:
+    """A head, or a dict of arms by name."""
+    arms = {name_of(arm): {"head": arm}} if callable(arm) else arm
+    if not isinstance(arms, Mapping) or not all(
+        isinstance(a, Mapping) and a for a in arms.values()
+    ):
+        raise InputError(
+            "An arm is a ready arm's name, a head's class, or a name with its keys, as in "
+            f"{{'focal': {{'loss': focal}}}}; not {arm!r}."
+        )
+    for key, value in flatten(arms, "+arms.").items():
+        arm, _, group = key.removeprefix("+").rpartition(".")
+        if group in ("head", "scale", "loss") and isinstance(value, str):  # a file of that group
+            yield f"+{group}@{arm}.{group}", value
+            if group == "head":
+                yield f"+{arm}.search.scale", "auto"  # as the ready arms do
+        else:
+            yield from _replaced(key, value)
+
+
+def _code(node: str, part: str, value: Any) -> Keys:
+    if not isinstance(value, nn.Module) or part == "loss":
+        yield f"{node}._target_", target_of(value)
+    elif part == "head":
+        raise InputError(
+            "A head is built anew for each run. Give its class, or a function of "
+            f"(in_features, num_classes), in place of a {name_of(value)} that is already built."
+        )
+    else:
+        if node == "encoder":
+            yield node, "identity"  # which has no keys of its own
+        key = hold(copy.deepcopy(value).cpu().eval().requires_grad_(False))
+        keys = {
+            "kind": "module",
+            "frozen": True,
+            "name": name_of(value),
+            "weights_hash": quoted(key),
+        }
+        yield from flatten(keys, f"{node}.").items()

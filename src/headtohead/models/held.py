@@ -1,0 +1,158 @@
+"""Code and modules that no file defines, such as a notebook's. They are kept in the cache.
+
+Only what `hold` wrote there is ever unpickled.
+"""
+
+import dis
+import hashlib
+import inspect
+import pickle
+import re
+import sys
+import types
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from headtohead.errors import InputError
+from headtohead.store import files
+
+_TARGET = re.compile(r"cached_([0-9a-f]{16})\.\w+")
+_NOT_BEHAVIOUR = {
+    *("__dict__", "__weakref__", "__doc__", "__module__", "__firstlineno__", "__slotnames__"),
+    *("__annotations__", "__annotate_func__", "__annotations_cache__", "_abc_impl"),
+}
+# Unpickling a class in its own process would tie its methods to copies of the notebook's globals.
+_live: dict[str, Any] = {}
+
+
+def target_of(value: Any) -> str:
+    """The `_target_` by which any process of this user finds `value`."""
+    if importable(value) and "." not in value.__qualname__:
+        return f"{value.__module__}.{value.__qualname__}"
+    return f"cached_{hold(value)}.{name_of(value)}"
+
+
+def key_in(target: str) -> str | None:
+    """None where `target` names something to import."""
+    match = _TARGET.fullmatch(target)
+    return match[1] if match else None
+
+
+def name_of(value: Any) -> str:
+    value = getattr(value, "func", value)  # a partial
+    return re.sub(r"\W", "", getattr(value, "__name__", type(value).__name__))
+
+
+def importable(value: Any) -> bool:
+    """Is it a class or function that another process can import by its name?"""
+    module = sys.modules.get(getattr(value, "__module__", None) or "")
+    if module is None or module.__name__ == "__main__" or not getattr(module, "__spec__", None):
+        return False
+    found: Any = module
+    for name in getattr(value, "__qualname__", "").split("."):
+        found = getattr(found, name, None)
+    return found is value
+
+
+def hold(value: Any) -> str:
+    """Save `value`, and return its key: a hash of what it does, the same after a restart."""
+    import cloudpickle
+
+    try:
+        content, state = cloudpickle.dumps(value), hashlib.sha256()
+        for part in _parts(value, {}):
+            state.update(part if isinstance(part, bytes) else repr(part).encode())
+    except (pickle.PicklingError, TypeError, ValueError, RuntimeError) as error:
+        raise InputError(
+            f"{name_of(value)} uses something that cannot be saved ({error}). Define it in a .py "
+            "file, and import it from there."
+        ) from error
+    key = state.hexdigest()[:16]
+    files.write_bytes(_file(key), content)
+    _live[key] = value
+    return key
+
+
+def fetch(key: str, name: str) -> Any:
+    if key not in _live:
+        if not (re.fullmatch("[0-9a-f]{16}", key) and _file(key).is_file()):
+            raise InputError(
+                f"{name} was given to compare as a Python object, and this cache does not hold it. "
+                "Repeat that call here, or set HEADTOHEAD_CACHE to the cache that it used."
+            )
+        _live[key] = pickle.loads(_file(key).read_bytes())
+    return _live[key]
+
+
+def _file(key: str) -> Path:
+    return files.cache_folder("objects") / f"{key}.pickle"
+
+
+def _parts(value: Any, seen: dict[int, tuple[int, Any]]) -> Iterator[object]:
+    """A pickle will not do: it holds cell numbers, addresses and random names for classes."""
+    if value is None or value is ... or isinstance(value, str | bytes | int | float | complex):
+        yield repr(value)
+    elif isinstance(value, types.ModuleType) or importable(value):
+        yield from _imported(value)
+    elif isinstance(value, torch.Tensor):
+        yield value.dtype, value.shape, value.requires_grad
+        yield value.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().tobytes()
+    elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
+        yield from ((value.dtype, value.shape), value.tobytes())
+    elif isinstance(value, tuple | list | set | frozenset):
+        yield len(value)
+        for item in value if isinstance(value, tuple | list) else sorted(value, key=repr):
+            yield from _parts(item, seen)
+    elif id(value) in seen:
+        yield seen[id(value)][0]
+    else:
+        seen[id(value)] = len(seen), value  # kept alive, so that its id stays its own
+        yield from _parts(_contents(value), seen)
+
+
+def _imported(value: Any) -> Iterator[object]:
+    """By its name; and if it is the user's own, by its file too."""
+    module = value if isinstance(value, types.ModuleType) else sys.modules[value.__module__]
+    yield module.__name__, getattr(value, "__qualname__", None)
+    path = Path(getattr(module, "__file__", None) or sys.prefix)
+    installed = "site-packages" in path.parts or path.is_relative_to(sys.base_prefix)
+    if path.is_file() and not installed:
+        yield files.checksum(path)
+
+
+def _contents(value: Any) -> object:
+    if isinstance(value, Mapping):
+        return list(value.items())
+    if isinstance(value, types.CodeType):
+        arguments = value.co_varnames, value.co_argcount, value.co_kwonlyargcount
+        return value.co_code, value.co_names, value.co_consts, arguments
+    if isinstance(value, types.FunctionType):
+        used = [
+            (n, value.__globals__[n]) for n in _globals(value.__code__) if n in value.__globals__
+        ]
+        cells = [cell.cell_contents for cell in value.__closure__ or ()]
+        return value.__code__, value.__defaults__, value.__kwdefaults__, cells, used
+    if inspect.isclass(value):
+        own = sorted(vars(value).keys() - _NOT_BEHAVIOUR)
+        return value.__name__, value.__bases__, [(name, vars(value)[name]) for name in own]
+    if isinstance(value, staticmethod | classmethod):
+        return value.__func__
+    if isinstance(value, property):
+        return value.fget, value.fset
+    if inspect.isroutine(value) and not inspect.ismethod(value):  # compiled, as torch.relu is
+        return getattr(value, "__qualname__", None)
+    reduced = value.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
+    return [list(part) if isinstance(part, Iterator) else part for part in reduced]
+
+
+def _globals(code: types.CodeType) -> Iterator[str]:
+    for instruction in dis.get_instructions(code):
+        if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+            yield instruction.argval
+    for inner in code.co_consts:
+        if isinstance(inner, types.CodeType):
+            yield from _globals(inner)

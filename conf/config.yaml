@@ -16,6 +16,7 @@ data: null # your own images, table or vectors; with dataset=, where that set al
 out: null # null: a folder under outputs/, which the same command finds again
 dry_run: false # only say what was read, and the time and disk needed
 figures: true # false: the report holds each figure's numbers, and no picture
+previews: true # false: no thumbnail or excerpt of your data goes into the report or its folder
 title: null # of the report; null: the data and the encoder
 note: null # free text, kept with the study and shown in its report
 

@@ -92,6 +92,7 @@ def test_the_python_examples_run(readers_folder, capsys):
     shutil.copytree("outputs/a", "outputs/my_study")
     printed = {
         "config.md": "cosine_learned",
+        "objects.md": "cosine_fixed",
         "audit.md": "new is better",
         "reports.md": "linear",
         "results.md": "cosine_fixed",

@@ -5,9 +5,11 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
+from headtohead import load
 from headtohead.training import jobs
 from tests.builders import blobs
 from tests.gpu.builders import assert_serves_its_test_logits, command, records, trained
+from tests.serving.builders import export
 from tests.sweeps.builders import assert_same_runs, results
 from tests.training.stacks import tensors_after_each_job
 
@@ -29,6 +31,19 @@ def backbone(tmp_path_factory):
     save_file(models.squeezenet1_1().state_dict(), path)
     named = f"encoder=torchvision encoder.name=squeezenet1_1 encoder.weights={path}"
     return f"{named} encoder.image_size=32 head=cosine epochs=1 batch_size=18 optim.lr=0.001"
+
+
+def weighted(logits, labels, class_counts):
+    return (
+        torch.nn.functional.cross_entropy(logits, labels, reduction="none") / class_counts[labels]
+    )
+
+
+def test_an_own_loss_a_refit_and_a_threshold(vectors, tmp_path):
+    study = trained(tmp_path / "study", vectors, f"epochs=2 loss._target_={__name__}.weighted")
+    flags = ["--refit", "--keep", 0.8, "--device", "cuda", "--config-dir", tmp_path]
+    found = load(export(study, tmp_path / "model", *flags), device="cuda").predict(vectors)
+    assert (found.validity[120:180] == "unfamiliar").sum() == 12  # of the 60 of validation
 
 
 def test_a_comparison_in_stacks_gives_the_cpus_results(vectors, tmp_path):

@@ -73,6 +73,7 @@ def test_detection_is_tuned_on_validation_and_decided_on_the_test(folder):
     gap = np.mean(scores["cosine_fixed"]) - np.mean(scores["linear"])
     assert entry["metric"] == "auroc_logit" and entry["difference"] == pytest.approx(gap)
     assert entry["interval"][0] < gap < entry["interval"][1]
+    assert f"95% of validation: linear has AUROC {np.mean(scores['linear']):.3f}" in repr(results)
 
 
 def test_only_the_unseen_examples_of_validation_reach_the_trials(folder, tmp_path):

@@ -196,6 +196,7 @@ class Measurer:
         if train_counts is not None:
             run.estimates |= task.shot_accuracies(raw, train_counts)
         run.arrays |= task.per_class(raw.labels, raw.predicted, raw.class_count)
+        run.arrays["confidence"] = (scaled or raw).softmax.confidence
         run.arrays["raw"] = calibration.reliability(raw)
         if scaled is not None:
             run.arrays["scaled"] = calibration.reliability(scaled)

@@ -20,6 +20,7 @@ from headtohead.analysis.runs import Run
 from headtohead.analysis.task import per_class
 from headtohead.spec.parse import parse
 from headtohead.store.results import (
+    SHOWN_EXAMPLES,
     AngleHistogram,
     Angles,
     Arm,
@@ -29,6 +30,7 @@ from headtohead.store.results import (
     Curve,
     Disagreement,
     Disputed,
+    Mistake,
     NormHistogram,
     Norms,
     Plane,
@@ -99,6 +101,7 @@ def summarise(arm: ArmRecord, runs: Sequence[Run], names: Sequence[str], evidenc
         if not alike[0].episodic:
             summary.per_class = _per_class(alike, evidence)
             summary.confused = _confused(alike, evidence.classes)
+            summary.worst = _worst(alike, evidence.classes)
         summary.reliability = _reliability(alike)
         summary.risk_coverage = _risk_coverage(alike)
         summary.norms = _norms(runs)
@@ -200,6 +203,21 @@ def _confused(runs: Sequence[Run], classes: Sequence[str]) -> list[Confusion]:
     worst = sorted(mistakes.items(), key=lambda item: (-item[1], item[0]))[:CONFUSED_PAIRS]
     times = TestSet.of(runs).times_tested
     return [Confusion(classes[true], classes[given], n / times) for (true, given), n in worst]
+
+
+def _worst(runs: Sequence[Run], classes: Sequence[str]) -> list[Mistake]:
+    """By the mean confidence in a wrong answer, over the runs that tested the example."""
+    tested = TestSet.of(runs)
+    wrong = [np.where(right_answers(run), 0.0, run.arrays["confidence"]) for run in runs]
+    badness = tested.totals(wrong) / tested.totals([np.ones(len(each)) for each in wrong])
+    places, confidence = np.concatenate(tested.places), np.concatenate(wrong)
+    predicted = np.concatenate([np.asarray(run.predicted) for run in runs])
+    found = []
+    for at in np.argsort(-badness, kind="stable")[: min(SHOWN_EXAMPLES, (badness > 0).sum())]:
+        surest = np.where(places == at, confidence, 0.0).argmax()
+        own, given = classes[tested.labels[at]], classes[predicted[surest]]
+        found.append(Mistake(str(tested.names[at]), own, given, float(confidence[surest])))
+    return found
 
 
 def _reliability(runs: Sequence[Run]) -> dict[str, Reliability]:

@@ -11,6 +11,7 @@ from headtohead.cautions import Caution
 from headtohead.data.texts import Texts
 from headtohead.spec.data import DataSpec
 from headtohead.spec.preparation import Preparation
+from headtohead.store.results import Preview
 
 
 class Images(Protocol):
@@ -77,6 +78,9 @@ class InputKind(Protocol):
 
     def content_keys(self, inputs: Any) -> np.ndarray:
         """uint64 [N], equal where two inputs are identical."""
+
+    def preview(self, inputs: Any, row: int) -> Preview | None:
+        """One input, small enough for a report. None where there is nothing to look at."""
 
     def diagnose(self, dataset: "Dataset") -> Iterator[Remark]:
         """The notes and warnings that only this kind has."""

@@ -12,6 +12,7 @@ from headtohead.prose import counted
 from headtohead.report import digits, escaping
 from headtohead.report.charts.model import Chart
 from headtohead.report.charts.parts import MOST_ARMS
+from headtohead.report.examples import galleries
 from headtohead.report.methods import methods, sweep_methods
 from headtohead.report.overview import Overview
 from headtohead.report.tables.formats import spans
@@ -119,6 +120,7 @@ def study_page(view: View, pictures: Mapping[str, Picture], tables: Mapping[str,
         tables=tables,
         methods=methods(view),
         facts=_facts(view),
+        galleries=galleries(view),
         most_arms=MOST_ARMS,
     )
 
@@ -159,6 +161,7 @@ def _environment() -> jinja2.Environment:
         "data_url": _data_url,
         "sort_value": _sort_value,
         "latex": escaping.latex,
+        "visible": escaping.visible,
         "brief": digits.brief,
         "counted": counted,
         "spans": spans,

@@ -14,6 +14,7 @@ from headtohead.report.escaping import visible
 from headtohead.report.overview import MARKS, Overview
 from headtohead.report.tables import outcome, sweeps
 from headtohead.report.tables.model import Column, Table
+from headtohead.report.unseen import detection_lines
 from headtohead.report.view import View
 from headtohead.store.results import (
     Results,
@@ -45,7 +46,8 @@ def sweep_conclusions(overview: Overview) -> list[str]:
 
 
 def print_view(view: View, console: Console) -> None:
-    _print(console, outcome.main(view), view.cautions, conclusions(view), view.results.advice)
+    remarks = [*detection_lines(view), *view.results.advice]
+    _print(console, outcome.main(view), view.cautions, conclusions(view), remarks)
 
 
 def conclusions(view: View) -> list[str]:

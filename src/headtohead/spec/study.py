@@ -186,6 +186,7 @@ class Request:
     # As asked for. The study gets its own once the data and the folder are known.
     repeats: Auto | int = "auto"
     seeds: Auto | int = 1
+    previews: bool = True
 
     def __post_init__(self) -> None:
         check_limit("trials", self.study.trials)

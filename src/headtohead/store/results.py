@@ -15,6 +15,7 @@ from headtohead.store.reports import FORMAT
 from headtohead.version import __version__
 
 Values = list[float | None]
+SHOWN_EXAMPLES = 12  # in each of a report's lists of thumbnails or excerpts
 Verdict = Literal["better", "worse", "equivalent", "inconclusive"]
 # What an interval holds for: fresh data; this pool of training data; or this one split.
 Scope = Literal["splits", "training_pool", "one_split"]
@@ -154,6 +155,22 @@ class ClassRow:
 
 
 @dataclass
+class Mistake:
+    id: str
+    class_: str
+    predicted: str  # by the run that was surest of a wrong answer
+    confidence: float  # that run's
+
+
+@dataclass
+class Preview:
+    """What a person can see of one example."""
+
+    text: str | None = optional()
+    jpeg: str | None = optional()  # in base64
+
+
+@dataclass
 class Confusion:
     class_: str
     predicted: str
@@ -277,6 +294,7 @@ class Arm:
     validity: dict[str, list[int | None]] = optional({})
     per_class: list[ClassRow] = optional([])
     confused: list[Confusion] | None = optional()
+    worst: list[Mistake] | None = optional()
     reliability: dict[str, Reliability] = optional({})  # raw and scaled
     risk_coverage: RiskCoverage | None = optional()
     norms: Norms | None = optional()
@@ -386,6 +404,7 @@ class Results(Decision):
     planned: Planned | None = None
     failures: list[Failure] = field(default_factory=list)
     naming: Naming = optional(Naming())
+    previews: dict[str, Preview] = optional({})  # by id
 
     def named(self, naming: Naming) -> "Results":
         return replace(self, title=naming.title or self.title, naming=self.naming | naming)

@@ -9,11 +9,12 @@ from typing import NoReturn, TypeVar
 from filelock import FileLock
 
 from headtohead.errors import InputError
-from headtohead.spec.parse import plain
+from headtohead.spec.parse import parse, plain
 from headtohead.store import files
 from headtohead.store.destination import Destination, check_folder
 from headtohead.store.manifest import KINDS, Manifest, StudyManifest, SweepManifest, read_manifest
 from headtohead.store.reports import LEDGER, saved_kind
+from headtohead.store.results import Preview
 from headtohead.store.runs import FORMAT, RunFolder, lock_at
 
 Kind = TypeVar("Kind", StudyManifest, SweepManifest)
@@ -109,6 +110,24 @@ class StudyFolder:
             yield manifest
             whole = files.strict({"format": FORMAT, "kind": KINDS[kind], **plain(manifest)})
             files.write_json(self.manifest_file, {**whole, "checksum": files.digest(whole)})
+
+    def previews(self, fingerprint: str) -> dict[str, Preview]:
+        """Empty where the file is gone or damaged: repeating the command writes it again."""
+        try:
+            saved = files.read_json(self._previews_file(fingerprint))
+            return {name: parse(Preview, each) for name, each in saved["previews"].items()}
+        except (OSError, ValueError, KeyError, TypeError, AttributeError):
+            return {}
+
+    def save_previews(self, fingerprint: str, previews: Mapping[str, Preview]) -> None:
+        if previews:
+            saved = {"format": FORMAT, "previews": plain(previews)}
+            files.write_json(self._previews_file(fingerprint), saved)
+        else:
+            files.remove([self._previews_file(fingerprint)])
+
+    def _previews_file(self, fingerprint: str) -> Path:
+        return self.path / "shared" / f"previews-{fingerprint}.json"
 
     def save_split(self, fingerprint: str, ids: Mapping[str, Sequence[str]]) -> None:
         path = self.path / "splits" / f"{fingerprint}.json"

@@ -1,6 +1,7 @@
 """The protocol of `compare`: its stages, the check of the budget, and the results."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import torch
 
@@ -15,6 +16,7 @@ from headtohead.study.checks import WINS
 from headtohead.study.folders import refuse_conflict
 from headtohead.study.plan import SecondPlan
 from headtohead.study.preparation import Prepared
+from headtohead.study.previews import previews_of
 from headtohead.study.reader import RunReader
 from headtohead.study.results import evidence_of, results_of
 from headtohead.study.saved_study import saved_study
@@ -38,7 +40,10 @@ class Comparison:
             second.tune()
             second.train_winners()
         self._check_budget(finals)
-        return results_of(saved_study(self.folder, self.round))
+        results = results_of(saved_study(self.folder, self.round))
+        previews = previews_of(results, self.prepared) if self.prepared.request.previews else {}
+        self.folder.save_previews(self.plan.splits[0].whole, previews)
+        return replace(results, previews=previews)
 
     def tune(self) -> Stage:
         """Save the plan, and choose the first stage's settings."""

@@ -72,6 +72,7 @@ def results_of(saved: Saved) -> Results:
         exploratory=saved.exploratory,
         planned=_planned(saved.planned) if saved.planned else None,
         failures=saved.failures,
+        previews=baseline.reader.folder.previews(data.fingerprint),
     ).named(tested.naming)
 
 

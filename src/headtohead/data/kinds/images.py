@@ -1,7 +1,9 @@
 """Images, in memory or on disk, and their corrupted copies."""
 
+import base64
 import functools
 import hashlib
+import io
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import cast
@@ -15,6 +17,7 @@ from headtohead.data.images import ImagesInMemory, Shape, digest_array
 from headtohead.errors import InputError
 from headtohead.spec.data import DataSpec
 from headtohead.spec.preparation import FULL_RANGE, Preparation
+from headtohead.store.results import Preview
 
 LARGEST_NATIVE_SIZE = 64
 _CORRUPTIONS: dict[str, tuple[float, ...]] = {
@@ -23,6 +26,7 @@ _CORRUPTIONS: dict[str, tuple[float, ...]] = {
     "contrast": (0.75, 0.5, 0.35, 0.2, 0.1),  # the share of it that is left
     "brightness": (0.1, 0.2, 0.3, 0.4, 0.5),  # added, where white is 1
 }
+_THUMBNAIL = 128  # pixels
 
 
 @dataclass(frozen=True)  # so that a copy in another process is equal to it
@@ -81,6 +85,12 @@ class ImageKind:
 
     def content_keys(self, inputs: Images) -> np.ndarray:
         return np.ascontiguousarray(inputs.digests).view(np.uint64)[:, 0]
+
+    def preview(self, inputs: Images, row: int) -> Preview:
+        image = inputs.open(row).copy()
+        image.thumbnail((_THUMBNAIL, _THUMBNAIL))
+        image.save(file := io.BytesIO(), "JPEG", quality=85, subsampling=0, comment=b"")
+        return Preview(jpeg=base64.b64encode(file.getvalue()).decode())
 
     def diagnose(self, dataset: Dataset) -> Iterator[Remark]:
         if dataset.preparation:

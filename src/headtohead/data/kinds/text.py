@@ -10,8 +10,10 @@ from headtohead.data.texts import Texts
 from headtohead.errors import InputError
 from headtohead.spec.data import DataSpec
 from headtohead.spec.preparation import Preparation
+from headtohead.store.results import Preview
 
 _CORRUPTIONS: dict[str, tuple[float, ...]] = {}
+_EXCERPT = 160  # characters
 
 
 @dataclass(frozen=True)  # so that a copy in another process is equal to it
@@ -47,6 +49,10 @@ class TextKind:
         """A copy in another case or spacing leaks as much as an exact one."""
         folded = Texts.of([" ".join(text.casefold().split()) for text in inputs.values])
         return folded.digests.view(np.uint64)[:, 0]
+
+    def preview(self, inputs: Texts, row: int) -> Preview:
+        text = " ".join(inputs.values[row].split())
+        return Preview(text=text if len(text) <= _EXCERPT else f"{text[: _EXCERPT - 1]}…")
 
     def diagnose(self, dataset: Dataset) -> Iterator[Remark]:
         return iter(())

@@ -59,6 +59,9 @@ class VectorKind:
         bits = ((b + np.float32(0)).view(np.uint32).astype(np.uint64) for b in blocks(inputs))
         return np.concatenate([block @ weights for block in bits])
 
+    def preview(self, inputs: np.ndarray, row: int) -> None:
+        return None
+
     def diagnose(self, dataset: Dataset) -> Iterator[Remark]:
         if dataset.preparation:
             yield from measurements.describe(dataset.preparation)

@@ -66,11 +66,10 @@ def detect(
     sets = [known, *unseen]
     if not unseen or not all(all_finite(each.logits) for each in sets):
         return UNDEFINED
-    scores = [logit_scores(each.logits, temperature).get(score) for each in sets]
-    if scores[0] is None:
+    logits = np.concatenate([each.logits for each in sets])
+    if (scores := logit_scores(logits, temperature).get(score)) is None:
         return UNDEFINED
-    joined = np.concatenate(scores)  # type: ignore[arg-type]
-    found = auroc(joined, np.arange(len(joined)) < len(known.labels))
+    found = auroc(scores, np.arange(len(scores)) < len(known.labels))
     return replace(found, groups=joined_groups(sets))
 
 

@@ -61,7 +61,7 @@ class Objective(nn.Module):
 
     def training_logits(self, head: nn.Module, features: Tensor, labels: Tensor) -> Tensor:
         if not isinstance(head, Head):
-            asked = labels_argument(type(head))
+            asked = labels_argument(head)
             logits = head(features.float(), **({asked.name: labels} if asked else {}))
         elif self.kind in _MARGINS:
             cosines = head.scores(features)

@@ -123,7 +123,7 @@ def build_head(
 ) -> nn.Module:
     if spec.own:
         head = instantiate(spec.own, width, classes)
-        if (labels := labels_argument(type(head))) and labels.default is labels.empty:
+        if (labels := labels_argument(head)) and labels.default is labels.empty:
             raise InputError(
                 f"The forward of {spec.own.target} needs {labels.name}, which only training has. "
                 f"Write {labels.name}=None, and give plain logits without them."

@@ -1,6 +1,5 @@
 """Users' own heads, encoders and losses, named by `_target_`."""
 
-import functools
 import hashlib
 import importlib
 import importlib.util
@@ -48,10 +47,9 @@ def located(code: OwnCode) -> Callable[..., Any]:
     return _locate(code.target)[0]
 
 
-@functools.lru_cache(maxsize=64)
-def labels_argument(kind: type[nn.Module]) -> inspect.Parameter | None:
-    """The argument by which a head of this class takes the labels in training, if it does."""
-    others = list(inspect.signature(kind.forward).parameters.values())[2:]
+def labels_argument(head: nn.Module) -> inspect.Parameter | None:
+    """The argument by which a user's head takes the labels in training, if it does."""
+    others = list(inspect.signature(head.forward).parameters.values())[1:]
     return next((each for each in others if each.name in LABEL_NAMES), None)
 
 

@@ -10,9 +10,10 @@ from headtohead.study.preparation import Prepared
 
 def previews_of(results: Results, prepared: Prepared) -> dict[str, Preview]:
     """By id. An id that several examples have gets none, lest it show the wrong one."""
-    lists = [arm.worst or [] for arm in results.arms.values()]
-    disputes = [each.examples[:SHOWN_EXAMPLES] for each in results.disagreements.values()]
-    named = {example.id for examples in (*lists, *disputes) for example in examples}
+    named = {mistake.id for arm in results.arms.values() for mistake in arm.worst or ()}
+    named |= {
+        e.id for each in results.disagreements.values() for e in each.examples[:SHOWN_EXAMPLES]
+    }
     source, found = prepared.splits.source, dict[str, Preview]()
     counts = Counter(source.pool.ids[np.isin(source.pool.ids, list(named))].tolist())
     wanted = {name for name, count in counts.items() if count == 1}
@@ -20,7 +21,7 @@ def previews_of(results: Results, prepared: Prepared) -> dict[str, Preview]:
         if not (left := wanted - found.keys()):
             break
         test = prepared.splits[repeat].dataset.test
-        for row in np.flatnonzero(np.isin(test.ids, list(left))):
+        for row in np.flatnonzero(np.isin(test.ids, list(left))).tolist():
             if (preview := source.kind.preview(test.inputs, row)) is None:
                 return {}
             found[str(test.ids[row])] = preview

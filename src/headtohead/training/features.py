@@ -4,7 +4,6 @@ import copy
 from collections.abc import Iterator, Sized
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import cast
 
 import numpy as np
 import torch
@@ -70,7 +69,7 @@ class FeatureCache:
             model = torch.nn.Sequential(Standardise(preprocessing), model)
             batches = StreamedFeed(inputs, preprocessing, self.loader).in_order(_BATCH)
             if not self.backbone.any_layout:
-                batches = (batch.contiguous() for batch in cast(Iterator[torch.Tensor], batches))
+                batches = (batch.contiguous() for batch in batches)
         layout = image_layout(device) if self.backbone.any_layout else torch.contiguous_format
         model.to(device, memory_format=layout)  # type: ignore[call-overload]
         encoded = []

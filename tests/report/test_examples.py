@@ -16,7 +16,8 @@ from headtohead.report.page import render
 from headtohead.report.view import View
 from headtohead.store.results import from_json
 from headtohead.store.studies import StudyFolder
-from headtohead.study.saved import named_results
+from headtohead.study.results import results_of
+from headtohead.study.saved_study import saved_study
 from tests.builders import compared, image_folder
 
 
@@ -28,7 +29,7 @@ def two_seeds():
     second = first.copy()
     second[0] = [0, 5, 0]
     val = {"val_logits": first, "val_labels": labels}
-    return audit({"a": [first, second]}, labels=labels, **val)
+    return audit({"a": [{"logits": each, "labels": labels, **val} for each in (first, second)]})
 
 
 def test_mistakes_rank_by_their_mean_confidence():
@@ -64,8 +65,7 @@ def test_thumbnails_show_their_examples_and_can_be_turned_off(tmp_path):
     jpeg = results["previews"][worst["id"]]["jpeg"]
     assert jpeg in (study / "report.html").read_text("utf-8")
     shutil.move(data, tmp_path / "away")
-    (saved,) = named_results([StudyFolder(study)], []).values()
-    assert saved.previews[worst["id"]].jpeg == jpeg
+    assert results_of(saved_study(StudyFolder(study))).previews[worst["id"]].jpeg == jpeg
     shutil.move(tmp_path / "away", data)
     assert "previews" not in compared(study, *keys, "previews=false")
     assert not any(jpeg.encode() in f.read_bytes() for f in study.rglob("*") if f.is_file())

@@ -20,8 +20,7 @@ SCORES = {
     "cosine": "top cosine",
     "norm": "feature norm",
 }
-DECIDING_SCORES = ("confidence", "probability", "logit", "energy")  # those that need only logits
-EXPORTED_SCORES = ("logit", "confidence")  # those by which an exported model can reject
+EXPORTED_SCORES = ("logit", "confidence")  # an export can reject by these, and they may decide
 
 
 def share_below(scores: np.ndarray, ordered: np.ndarray) -> np.ndarray:

@@ -160,7 +160,7 @@ _OTHERS = [
             True,
             "number",
             "shift",
-            decides=name in detection.DECIDING_SCORES,
+            decides=name in detection.EXPORTED_SCORES,
             detects=name,
         )
         for name, label in detection.SCORES.items()

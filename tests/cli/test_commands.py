@@ -230,7 +230,7 @@ def test_compare_from_python_inside_another_hydra_application(tmp_path):
         result = compare(**keys, trials=1, seeds=2, epochs=1, out=tmp_path / "x y", tolerance=None)
         assert compose("theirs").answer == 42
     assert result["arms"]["cosface"]["contract"]["dimension"] == 3
-    with pytest.raises(InputError, match=r"\.npz"):
+    with pytest.raises(InputError, match=r"no labels\. Give a path, \(X, y\)"):
         compare(data=np.zeros((3, 3)))
 
 

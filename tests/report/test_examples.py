@@ -28,7 +28,7 @@ def two_seeds():
     first[1], first[2] = [0, 3, 0], [0, 0, 4]
     second = first.copy()
     second[0] = [0, 5, 0]
-    val = {"val_logits": first, "val_labels": labels}
+    val = {"val_logits": 1.5 * first[:30], "val_labels": labels[:30]}
     return audit({"a": [{"logits": each, "labels": labels, **val} for each in (first, second)]})
 
 

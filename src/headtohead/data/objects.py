@@ -26,6 +26,8 @@ _BESIDE_INPUTS = ("label", "group")
 def as_file(data: Any, key: str) -> Path:
     """The same content always gets the same path. `key` is the argument's name, for messages."""
     content = _content(data, key)
+    if list(content) == ["features"] and not key.startswith("dataset.unseen"):
+        raise InputError(f"{key} has no labels. {_FORMS}")
     name = "data.parquet" if isinstance(content, pd.DataFrame) else "data.npz"
     cache = files.cache_folder("objects")
     try:

@@ -113,8 +113,9 @@ def extra_sets(view: View, kinds: Sequence[str]) -> Table:
     caption = spread_note(view)
     if any(metric.name == "accepted_confidence" for metric, _ in rows):
         caption += (
-            " Each threshold accepts 95% of the test examples. The calibrated confidence is the "
-            "top probability after temperature scaling, which an exported model gives."
+            " Each threshold accepts 95% of the test examples; in the rows marked Exported, 95% of "
+            "validation, as export --keep 0.95 does. The calibrated confidence is the top "
+            "probability after temperature scaling, which an exported model gives."
         )
     return Table(title, caption, columns, keys=2)
 

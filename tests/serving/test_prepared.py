@@ -93,3 +93,11 @@ def test_a_stored_model_of_format_2_keeps_its_answers():
     with pytest.warns(UserWarning, match="training lacked"):
         answers = load(Path(__file__).with_name("format_2")).predict(strange)
     assert answers.prediction.tolist() == [None, "Adelie"]
+
+
+def test_a_refit_prepares_its_columns_from_all_rows(table, tmp_path):
+    folder, frame = table
+    model = export(folder / "study", tmp_path / "model", "--refit")
+    mass, island, _ = read_json(model / "model.json")["preparation"]["columns"]
+    assert mass["fill"] == pytest.approx(frame.mass.median()) and mass["std"] > 1
+    assert set(island["categories"]) == set(frame.island.dropna())

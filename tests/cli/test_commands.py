@@ -175,6 +175,7 @@ def test_the_resnets_have_their_published_sizes(tmp_path):
 
 def test_every_ready_arm_trains_and_is_labelled(tmp_path):
     names = sorted(path.stem for path in (shipped_configs() / "arms").iterdir())
+    names = [name for name in names if "imprinted" not in name]  # those need a task
     data = blobs(tmp_path / "v.npz", classes=4)
     words = [f"data={data}", f"arms={','.join(names)}", "trials=1", "seeds=1", "batch_size=30"]
     arms = compared(tmp_path / "out", *words, "epochs=10")["arms"]

@@ -61,8 +61,8 @@ def test_the_answer_is_on_the_first_screen(page):
 def test_sections_come_in_order_and_every_link_leads_to_one(page):
     ids = page.evaluate("[...document.querySelectorAll('section')].map(section => section.id)")
     assert " ".join(ids) == (
-        "results scale fairness classes calibration norms geometry embeddings shift training "
-        "failures reproduce"
+        "results increments shots probes scale fairness classes calibration norms geometry "
+        "embeddings shift training failures reproduce"
     )
     links = page.evaluate("[...document.querySelectorAll('nav a')].map(a => a.hash.slice(1))")
     assert links == ids

@@ -53,7 +53,7 @@ def test_every_analysis_pools_the_folds(folded):
     scores = [np.mean(run.logits.argmax(1) == run.labels) for run in runs]
     assert arm["metrics"]["accuracy"]["per_seed"] == pytest.approx(scores)
     assert [repeat["score"] for repeat in arm["repeats"]] == pytest.approx(scores)
-    expected = metrics.precision_recall_fscore_support(labels, given)
+    expected = metrics.precision_recall_fscore_support(labels, given, average=None)
     for key, values in zip(("precision", "recall", "f1", "support"), expected, strict=True):
         assert [row[key] for row in arm["per_class"]] == pytest.approx(values)
     assert sum(row["count"] for row in arm["confused"]) == pytest.approx((given != labels).sum())

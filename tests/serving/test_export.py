@@ -120,8 +120,8 @@ def test_a_sweep_exports_with_its_trained_encoder(tmp_path):
 def test_a_wrong_export_fails_its_check_and_replaces_nothing(
     vector_study, vector_model, tmp_path, monkeypatch, capsys, fault
 ):
-    def faulty(chosen, assemble=exporting.assemble):
-        card, state = assemble(chosen)
+    def faulty(*arguments, assemble=exporting.assemble):
+        card, state = assemble(*arguments)
         if fault == "head":
             return card, state | {"head.weight": state["head.weight"] * 1.01}
         return replace(card, preprocessing=replace(card.preprocessing, mean=(), std=())), state

@@ -16,6 +16,7 @@ from sklearn.metrics import roc_auc_score
 
 from headtohead.analysis import runs
 from headtohead.analysis.metrics import DECIDING, METRICS, deciding_metric
+from headtohead.analysis.phrases import with_interval
 from headtohead.analysis.records import ArmRecord, Evidence, ExtraInfo, Outputs, SeedRecord
 from headtohead.analysis.verdict import verdict_of
 from headtohead.cautions import Caution
@@ -87,6 +88,11 @@ def test_a_real_difference_inside_the_tolerance_is_equivalent_and_says_so():
         "interval +1.09 to +2.91): the difference is real, but too small to matter."
     )
     assert found["recommendation"]["arm"] == "a"
+
+
+def test_a_sentence_shows_on_which_side_of_zero_an_end_lies():
+    text = with_interval(-0.00238, (-0.00472, -0.00004), METRICS["accuracy"])
+    assert text == "−0.238 points, 95% interval −0.472 to −0.004"
 
 
 @pytest.mark.parametrize(("metric", "chosen"), [("accuracy", "b"), ("nll", "c")])

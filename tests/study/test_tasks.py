@@ -61,6 +61,8 @@ def test_few_shot_repeats_test_every_class_once_and_count_classes(tmp_path):
     )
     assert not found["unmatched"] and "per_class" not in found["arms"]["linear"]
     assert len(pd.read_csv(tmp_path / "out/tables/shots.csv")) == 3
+    page = (tmp_path / "out/report.html").read_text("utf-8")
+    assert "20 classes in 3-way episodes" in page and ">Shift<" not in page
 
 
 def test_a_class_counts_in_every_episode_that_it_is_in():

@@ -17,6 +17,8 @@ def with_interval(value: float, interval: Sequence[float] | None, metric: Metric
     factor = metric.factor
     size = factor * ((interval[1] - interval[0]) / 2 if interval else abs(value))
     digits = min(max(1 - math.floor(math.log10(size)), 0), 8) if size > 0 else 0
+    while digits < 8 and any(end and round(factor * end, digits) == 0 for end in interval or ()):
+        digits += 1  # to show on which side of zero an end lies
     shown = [f"{factor * x:+.{digits}f}".replace("-", "−") for x in (value, *(interval or ()))]
     text = (shown[0] if value else "0") + _unit(metric)
     return f"{text}, 95% interval {shown[1]} to {shown[2]}" if interval else text

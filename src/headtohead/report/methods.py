@@ -98,6 +98,7 @@ def _encoder(view: View) -> str:
         return f"{prepared}The heads took the {features}{'' if prepared else ' as given'}{centred}."
     about = ["one linear layer" if name == "identity" else view.label(name), *_size(view)]
     about.append("frozen" if shared.get("encoder.frozen") else "trained with the head")
+    features = features if dimension else "the features"
     return f"{prepared}The encoder ({'; '.join(about)}) gave {features}{centred}."
 
 
@@ -176,12 +177,13 @@ def _training(view: View) -> str:
     momentum = shared.get("optim.momentum") if optimiser == "sgd" else None
     warmup, smoothing = shared.get("optim.warmup_epochs"), shared.get("loss.label_smoothing")
     augment = shared.get("augment")
+    batches = "batches of up to" if view.results.task else "batches of"  # an episode may have fewer
     details = [
         optimiser and _OPTIMISERS.get(optimiser, optimiser),
         _fixed_setting(view, "lr"),
         _fixed_setting(view, "weight_decay"),
         momentum and f"momentum {momentum:g}",
-        shared.get("batch_size") and f"batches of {shared['batch_size']}",
+        shared.get("batch_size") and f"{batches} {shared['batch_size']}",
         _schedule(view),
         warmup and f"{warmup:g} warm-up {'epoch' if warmup == 1 else 'epochs'}",
         augment and augment != "none" and _AUGMENTATIONS.get(augment, augment),

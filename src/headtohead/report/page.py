@@ -39,9 +39,13 @@ class Section:
 
 
 def _sections(view: View) -> dict[str, Section]:
+    # In a few-shot study, the extra test sets are the numbers of shots.
+    by_shots, by_set = (
+        (("extra_differences",), ()) if view.extras("shots") else ((), ("extra_differences",))
+    )
     return {
         "increments": Section("Steps", ("increments",), ("increments",)),
-        "shots": Section("Shots", ("shots",), ("shots",)),
+        "shots": Section("Shots", ("shots",), ("shots",), by_shots),
         "probes": Section("Probes", ("probes",), ("probes",)),
         "scale": Section("The scale", ("scale",)),
         "fairness": Section(
@@ -78,7 +82,7 @@ def _sections(view: View) -> dict[str, Section]:
             "Shift",
             ("shifted", "severity"),
             ("shift", "unseen"),
-            ("shift_details", "extra_differences"),
+            ("shift_details", *by_set),
         ),
         "training": Section("Training", ("training",), ("cost",)),
     }
@@ -126,9 +130,12 @@ def study_page(view: View, pictures: Mapping[str, Picture], tables: Mapping[str,
 
 
 def _facts(view: View) -> list[str]:
-    tested = view.data.sizes.test
+    tested, task = view.data.sizes.test, view.results.task
+    classes = f"{len(view.classes):,} classes"
+    if task:
+        classes += f" in {task.ways}-way episodes" if task.few_shot else f" in {task.steps} steps"
     return [
-        f"{len(view.classes):,} classes",
+        classes,
         *([counted(tested, "test example")] if tested else []),
         *([counted(view.repeat_count, "repeat")] if view.repeat_count > 1 else []),
         f"decided by {view.deciding.noun}",

@@ -2,8 +2,8 @@
 # Banking77's intents arrive in seven steps, with no memory. Needs the text extra.
 #
 # Command:  headtohead compare experiment=incremental data=BANKING77
-# Cost:     COST
-# Expected: EXPECTED
+# Cost:     Three minutes on one core
+# Expected: About 46% for linear and 77% for cosine; 79% for masked linear, and 84% for class means
 defaults:
   - override /arms: [linear, linear_masked, nearest_mean, cosine_fixed, cosine_masked]
   - override /task: incremental

@@ -110,8 +110,8 @@ def test_slurm_gives_the_same_results_through_a_requeue_and_a_dead_command(slurm
         twin.tell("a", None)
         assert command.wait() == 0
     assert_same_study(twin)
-    # Two jobs to tune and four to test, each submitted once.
-    assert re.findall(r"Submitted (\d+)", log.read_text()) == ["2", "4"]
+    # Each job is submitted once. The own head's two seeds train alone, and cosine's as one stack.
+    assert re.findall(r"Submitted (\d+)", log.read_text()) == ["2", "3"]
 
 
 def test_slurms_completed_is_no_proof_and_stops_no_other_job(slurm, lab, monkeypatch):

@@ -1,4 +1,7 @@
-"""TensorBoard's event file for a run, written from its history."""
+"""TensorBoard's event file for a run, written from its history.
+
+SummaryWriter starts a thread for each run and queues each value, which costs a study seconds.
+"""
 
 import re
 import time

@@ -47,6 +47,7 @@ class Regime:
     one_class_groups: bool = False
     class_sizes: tuple[int, ...] = ()  # the baseline is biased against the small classes
     unseen: int = 0  # examples of no class, with which only detection is measured
+    folds: bool = False  # each seed is a repeat that tests `size` examples of its own
 
 
 FROZEN = {"seed_spread": 0.005, "seed_noise": 0.03}
@@ -71,6 +72,10 @@ REGIMES = (
     Regime("Unseen: three seeds", seeds=3, seed_spread=0.5, arm_noise=0.05, unseen=100),
     Regime("Unseen: nearly separated", strength=5.0, unseen=100, **FROZEN),
     Regime("Unseen: 30 groups", group_sizes=(10,) * 20, unseen=100),
+    Regime("Folds: both kinds of noise", size=100, folds=True),
+    Regime("Folds: repeats dominate", size=100, seed_spread=0.5, arm_noise=0.05, folds=True),
+    Regime("Folds: small", size=30, folds=True, **FROZEN),
+    Regime("Folds, unseen", size=100, unseen=100, folds=True),
 )
 
 
@@ -156,6 +161,13 @@ class World:
             for test, other, fitted in zip(*sets, self.temperatures[seed], strict=True)
         ]
 
+    def _fold(self, repeat: int, first: Sample, seed: int, names: Sequence[str]) -> list[Estimates]:
+        """New test examples, beside the unseen ones that all folds share."""
+        size, unseen = self.regime.size, self.regime.unseen
+        rows = np.concatenate([repeat * size + np.arange(size), -1 - np.arange(unseen)])
+        pair = self.measure(replace(self.sample(), unseen=first.unseen), seed, names)
+        return [{k: replace(e, repeat=repeat, rows=rows) for k, e in each.items()} for each in pair]
+
     def truth(self, names: Sequence[str]) -> dict[str, float]:
         pairs = (self.measure(self.sample(LARGER), seed, names) for seed in range(POOL))
         gaps = [[arm[name].value - base[name].value for name in names] for base, arm in pairs]
@@ -164,9 +176,9 @@ class World:
     def study(self, names: Sequence[str]) -> np.ndarray:
         """[metric, 4]: the difference, its interval, and the half-width from seeds alone."""
         sample, seeds = self.sample(), self.regime.seeds
-        pairs = [
-            self.measure(sample, seed, names) for seed in self.random.integers(POOL, size=seeds)
-        ]
+        measure = self._fold if self.regime.folds else lambda _, *rest: self.measure(*rest)
+        drawn = enumerate(self.random.integers(POOL, size=seeds))
+        pairs = [measure(repeat, sample, seed, names) for repeat, seed in drawn]
         rows = []
         for name in names:
             found = difference([arm[name] for _, arm in pairs], [base[name] for base, _ in pairs])
@@ -183,7 +195,8 @@ def coverage(regime: Regime, names: Sequence[str], studies: int) -> dict[str, tu
     shares = {}
     for name, (mean, low, high, plain) in zip(names, outcomes, strict=True):
         # Retrieval depends on the gallery's size, so its truth is its mean at this size.
-        true = truth.get(name, mean.mean())
+        # In a fold, so does every metric that is no plain mean.
+        true = mean.mean() if regime.folds else truth.get(name, mean.mean())
         shares[name] = (np.mean((low <= true) & (true <= high)), np.mean(abs(mean - true) <= plain))
     return shares
 

@@ -2,8 +2,8 @@
 # Five-way episodes of CIFAR-FS's classes (Bertinetto et al. 2019), on frozen features. Needs timm.
 #
 # Command:  headtohead compare experiment=few_shot_cifar100 data=CIFAR100
-# Cost:     COST
-# Expected: EXPECTED
+# Cost:     Four minutes on one core
+# Expected: About 74% for every arm, and `equivalent`
 defaults:
   - override /dataset: cifar100
   - override /encoder: timm

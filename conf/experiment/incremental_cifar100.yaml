@@ -2,8 +2,8 @@
 # CIFAR-100 arrives in ten steps, with no memory, on frozen features. Needs the timm extra.
 #
 # Command:  headtohead compare experiment=incremental_cifar100 data=CIFAR100
-# Cost:     COST
-# Expected: EXPECTED
+# Cost:     Six minutes on one core
+# Expected: About 17% for linear, 38% for cosine and for masked linear, and 41% for class means
 defaults:
   - override /dataset: cifar100
   - override /encoder: timm

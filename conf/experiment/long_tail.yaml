@@ -2,7 +2,7 @@
 # Long-tailed CIFAR-100 on frozen ImageNet features. Needs the timm extra.
 #
 # Command:  headtohead compare experiment=long_tail data=CIFAR100
-# Cost:     12 minutes on one core, of which 10 encode the images, once
+# Cost:     14 minutes on one core. Most of that encodes the images, once
 # Expected: A balanced accuracy of about 47% for both heads, and `equivalent`
 defaults:
   - override /dataset: cifar100_lt

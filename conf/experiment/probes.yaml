@@ -2,8 +2,8 @@
 # Episodes of unseen Omniglot characters: each head on the encoder that each head trained.
 #
 # Command:  headtohead compare experiment=probes data=OMNIGLOT
-# Cost:     COST
-# Expected: EXPECTED
+# Cost:     Eight minutes on one core
+# Expected: 94% to 95% for every pair of heads, and no winner
 defaults:
   - override /dataset: omniglot
   - override /encoder: convnet
@@ -16,7 +16,7 @@ encoder:
   dim: 128
 probes: [linear, cosine, nearest_mean]
 trials: 8
-seeds: 3
+repeats: 5
 tuning: halving
 epochs: 20
 batch_size: 64

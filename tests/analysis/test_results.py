@@ -93,6 +93,8 @@ def test_a_real_difference_inside_the_tolerance_is_equivalent_and_says_so():
 def test_a_sentence_shows_on_which_side_of_zero_an_end_lies():
     text = with_interval(-0.00238, (-0.00472, -0.00004), METRICS["accuracy"])
     assert text == "−0.238 points, 95% interval −0.472 to −0.004"
+    text = with_interval(-7e-6, (-0.0073, 0.0073), METRICS["accuracy"])
+    assert text == "0 points, 95% interval −0.73 to +0.73"
 
 
 @pytest.mark.parametrize(("metric", "chosen"), [("accuracy", "b"), ("nll", "c")])

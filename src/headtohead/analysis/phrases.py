@@ -20,7 +20,7 @@ def with_interval(value: float, interval: Sequence[float] | None, metric: Metric
     while digits < 8 and any(end and round(factor * end, digits) == 0 for end in interval or ()):
         digits += 1  # to show on which side of zero an end lies
     shown = [f"{factor * x:+.{digits}f}".replace("-", "−") for x in (value, *(interval or ()))]
-    text = (shown[0] if value else "0") + _unit(metric)
+    text = (shown[0] if round(factor * value, digits) else "0") + _unit(metric)
     return f"{text}, 95% interval {shown[1]} to {shown[2]}" if interval else text
 
 

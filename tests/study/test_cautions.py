@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn.datasets import load_digits
 
-from headtohead.study.arm_warnings import few_trials, still_improving, unstable_winner
+from headtohead.study.arm_warnings import few_trials, still_improving, unstable_winners
 from tests.builders import compared, prepared
 
 
@@ -22,8 +22,21 @@ def run(accuracy, diverged_at=None):
     ],
 )
 def test_a_winner_that_fails_on_fresh_seeds_is_named(finals, examples, warned):
-    found = list(unstable_winner("mine", run(0.96), finals, examples))
+    found = unstable_winners("mine", [(run(0.96), finals, examples)])
     assert ["96.0% in tuning, but 86.0%" in str(each) for each in found] == [True] * warned
+
+
+@pytest.mark.parametrize(
+    ("finals", "expected"),
+    [
+        ([0.96, 0.86, 0.96, 0.86, 0.96], []),
+        ([0.96, 0.86, 0.86, 0.86, 0.96], ["3 of 5"]),
+        ([0.96, 0.96, 0.96, 0.10, 0.96], ["1 of 5"]),
+    ],
+)
+def test_a_fall_is_named_if_most_repeats_have_it_or_one_collapses(finals, expected):
+    found = unstable_winners("mine", [(run(0.96), [run(final)], 360) for final in finals])
+    assert [each.problem.partition("holds in ")[2][:6] for each in found] == expected
 
 
 JUMP_THEN_FLAT = np.interp(range(1, 201), [160, 161, 176], [0.32, 0.36, 0.39])

@@ -18,10 +18,12 @@ from headtohead.study.tested import TestedArm
 from headtohead.version import __version__
 
 Records = Sequence[RunRecord]
+Retrained = tuple[RunRecord, Records, int]  # a winning trial, its final runs, validation's size
 _EDGE = 0.1
 _STILL_GAINING = 0.005  # in validation accuracy, over the end of a run
 _NEAR_BOUND = 1.05
 _LEAST_FALL = 0.03  # in validation accuracy, from the winning trial to the final seeds
+_COLLAPSE = 0.15  # a fall that costs the mean of five repeats as much
 _ENOUGH_TRIALS = 8
 _USUAL_SKIPPED_SHARE = 0.01  # a loss scale that keeps growing overflows now and then
 
@@ -35,22 +37,22 @@ def arm_warnings(repeats: Sequence[TestedArm]) -> Iterator[Caution]:
     spec, classes = repeats[0].spec, len(repeats[0].reader.data.classes)
     classes = (spec.recipe.task and spec.recipe.task.ways) or classes
     trained = [r for arm in repeats for r in arm.records if r.diverged_at is None]
-    yield from _in_most([dict(_edges(arm)) for arm in repeats])
+    yield from _in_at_least(majority(len(repeats)), [dict(_edges(arm)) for arm in repeats])
     if trained:
         if not spec.recipe.task:  # its many short fits leave no curves
             yield from still_improving(spec, trained)
         yield from _skipped_steps(spec, trained)
         yield from _scale(spec, [record.scale for record in trained], classes)
-    yield from _in_most([dict(enumerate(_instability(arm))) for arm in repeats])
+    yield from unstable_winners(spec.name, [each for arm in repeats for each in _retrained(arm)])
 
 
-def _in_most(by_repeat: Sequence[Mapping[Any, Caution]]) -> Iterator[Caution]:
-    """The warnings whose key most repeats have, in the words of the first of them."""
+def _in_at_least(needed: int, by_repeat: Sequence[Mapping[Any, Caution]]) -> Iterator[Caution]:
+    """The warnings whose key so many repeats have, in the words of the first of them."""
     for key in dict.fromkeys(key for each in by_repeat for key in each):
         first, *others = [each[key] for each in by_repeat if key in each]
-        if len(others) + 1 >= majority(len(by_repeat)):
+        if len(others) + 1 >= needed:
             also = f" This holds in {len(others) + 1} of {len(by_repeat)} repeats."
-            yield replace(first, problem=first.problem + also) if others else first
+            yield replace(first, problem=first.problem + also) if len(by_repeat) > 1 else first
 
 
 def _edges(arm: TestedArm) -> Iterator[tuple[tuple[str, str], Caution]]:
@@ -88,12 +90,10 @@ def unequal_ranges(arms: Sequence[ArmSpec]) -> Iterator[Caution]:
             yield Caution("tuning", problem, "Check that each suits its arm.")
 
 
-def _instability(arm: TestedArm) -> Iterator[Caution]:
+def _retrained(arm: TestedArm) -> Iterator[Retrained]:
     if arm.choice and not arm.spec.recipe.task:
         for trial in arm.kept_records(arm.candidates[arm.choice.winner].runs[:1]).values():
-            yield from unstable_winner(
-                arm.spec.name, trial, arm.records, arm.reader.data.sizes.val or 1
-            )
+            yield trial, arm.records, arm.reader.data.sizes.val or 1
 
 
 def _skipped_steps(arm: ArmSpec, records: Records) -> Iterator[Caution]:
@@ -156,16 +156,25 @@ def _scale(arm: ArmSpec, scales: Sequence[float | None], classes: int) -> Iterat
         )
 
 
-def unstable_winner(
-    name: str, trial: RunRecord, finals: Records, examples: int
-) -> Iterator[Caution]:
+def unstable_winners(name: str, repeats: Sequence[Retrained]) -> list[Caution]:
     """A setting that won by luck and fails on other seeds makes its head look worse than it is."""
+
+    def falls(least: float, needed: int) -> list[Caution]:
+        found = [dict(enumerate(_fall(name, *repeat, least))) for repeat in repeats]
+        return list(_in_at_least(needed, found))
+
+    return falls(_LEAST_FALL, majority(len(repeats))) or falls(_COLLAPSE, 1)
+
+
+def _fall(
+    name: str, trial: RunRecord, finals: Records, examples: int, least: float
+) -> Iterator[Caution]:
     if any(record.diverged_at is not None for record in (trial, *finals)):
         return  # divergence has a warning of its own
     tuned, *repeats = (record.curves["val_accuracy"][-1] or 0.0 for record in (trial, *finals))
     repeated = sum(repeats) / len(repeats)
     noise = math.sqrt(repeated * (1 - repeated) / examples)
-    if tuned - repeated > max(_LEAST_FALL, 3 * noise):
+    if tuned - repeated > max(least, 3 * noise):
         yield Caution(
             "tuning",
             f"{name}: the chosen setting reached a validation accuracy of {tuned:.1%} in tuning, "

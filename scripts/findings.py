@@ -2,7 +2,7 @@
 
     python scripts/findings.py [STUDIES]
 
-Given the folder that holds the page's studies, it first writes the summary anew from their results.
+Given the folder that holds the page's studies, it first writes their rows of the summary anew.
 """
 
 import argparse
@@ -28,46 +28,63 @@ METRICS = {
     "recall_at_1",
     "map_at_r",
     "episode_accuracy",
+    "auroc_logit",
 }
 LINEAR, COSINE = "#3A3A3A", "#0072B2"
-# Each row of the overview: its label, then the study, test set and metric that it shows.
+# Each row of the overview: its label, then the study, arm, baseline and metric that it shows.
+PLAIN = ("cosine_fixed", "linear", "accuracy")
 OVERVIEW = [
-    ("Fashion-MNIST: accuracy", "fashion_mnist", "test", "accuracy"),
     *(
-        (f"CIFAR-100, ratio {ratio}{label}: balanced accuracy", study, "test", "balanced_accuracy")
-        for label, preset in (("", "long_tail"), (", adjusted", "long_tail_adjusted"))
-        for ratio in (1, 10, 100)
-        if ratio > 1 or not label  # with balanced classes, the adjustment changes nothing
-        for study in [f"experiment={preset} dataset.imbalance_ratio={ratio}"]
+        (f"Incremental {data}, against {rival}", study, "cosine_fixed", arm, "accuracy")
+        for data, study in (("Banking77", "incremental"), ("CIFAR-100", "incremental_cifar100"))
+        for rival, arm in (
+            ("linear", "linear"),
+            ("masked linear", "linear_masked"),
+            ("class means", "nearest_mean"),
+        )
     ),
-    ("Omniglot, seen classes: accuracy", "omniglot", "test", "accuracy"),
-    ("Omniglot, unseen: MAP@R", "omniglot", "held_out", "map_at_r"),
-    ("Omniglot, unseen: one-shot accuracy", "omniglot", "one_shot", "episode_accuracy"),
+    ("Out-of-scope queries, CLINC150 (AUROC)", "clinc150", *PLAIN[:2], "auroc_logit"),
+    ("Few-shot Banking77", "few_shot", *PLAIN),
+    ("Few-shot CIFAR-FS", "few_shot_cifar100", *PLAIN),
+    ("Few-shot Omniglot, trained encoder", "probes", *PLAIN),
+    *(
+        (f"Long tail, {title}{adjusted}", study, *arms, "balanced_accuracy")
+        for title, study in (("frozen", "long_tail"), ("ResNet-8", "long_tail_small"))
+        for adjusted, arms in (
+            ("", PLAIN[:2]),
+            (", adjusted", ("cosine_adjusted", "linear_adjusted")),
+        )
+    ),
+    ("Balanced Fashion-MNIST*", "fashion_mnist", *PLAIN),
 ]
 
 
 def rows(result: Result) -> Iterator[dict[str, object]]:
+    """Each arm's scores, with a row for each baseline that it has a difference from."""
     test = {name: arm["metrics"] for name, arm in result["arms"].items()}
-    sets = [("test", test, result["comparisons"] + result["secondary"])]
+    sets = [("test", test, (result.get("pairs") or result["comparisons"]) + result["secondary"])]
     sets += [(each["name"], each["arms"], each["comparisons"]) for each in result.get("extras", [])]
     for name, arms, comparisons in sets:
-        differences = {(each["arm"], each["metric"]): each for each in comparisons}
         for arm, metrics in arms.items():
             for metric in sorted(METRICS.intersection(metrics)):
-                compared = differences.get((arm, metric), {})
-                low, high = compared.get("interval") or (None, None)
-                yield {
-                    "set": name,
-                    "arm": arm,
-                    "scale": result["arms"][arm].get("scale"),
-                    "metric": metric,
-                    "mean": metrics[metric]["mean"],
-                    "std": metrics[metric]["std"],
-                    "difference": compared.get("difference"),
-                    "low": low,
-                    "high": high,
-                    "verdict": compared.get("verdict"),
-                }
+                own = [
+                    each for each in comparisons if (each["arm"], each["metric"]) == (arm, metric)
+                ]
+                for compared in own or [{}]:
+                    low, high = compared.get("interval") or (None, None)
+                    yield {
+                        "set": name,
+                        "arm": arm,
+                        "baseline": compared.get("baseline"),
+                        "scale": result["arms"][arm].get("scale"),
+                        "metric": metric,
+                        "mean": metrics[metric]["mean"],
+                        "std": metrics[metric]["std"],
+                        "difference": compared.get("difference"),
+                        "low": low,
+                        "high": high,
+                        "verdict": compared.get("verdict"),
+                    }
 
 
 def studies_in(parent: Path) -> Iterator[tuple[str, Result]]:
@@ -85,28 +102,29 @@ def summarise(parent: Path) -> pd.DataFrame:
 
 
 def overview(summary: pd.DataFrame) -> Figure:
-    cosine = summary[summary["arm"].isin(["cosine_fixed", "cosine_adjusted"])]
-    points = 100 * cosine.set_index(["study", "set", "metric"])[["difference", "low", "high"]]
-    points = points.loc[[tuple(key) for _, *key in OVERVIEW]]
+    tested = summary.query("set == 'test'").set_index(["study", "arm", "baseline", "metric"])
+    points = 100 * tested.loc[[tuple(key) for _, *key in OVERVIEW], ["difference", "low", "high"]]
     labels = [label for label, *_ in OVERVIEW]
-    figure, ax = plt.subplots(figsize=(6.75, 2.9), layout="constrained")
+    figure, ax = plt.subplots(figsize=(6.75, 3.4), layout="constrained")
     ax.axvline(0, color=LINEAR, linewidth=0.7)
     ax.hlines(labels, points["low"], points["high"], color=COSINE)
     ax.plot(points["difference"], labels, "s", color=COSINE)
     ax.invert_yaxis()
-    ax.set_xlabel("Cosine minus linear (points), with its 95% interval")
+    ax.set_xscale("symlog", linthresh=2)
+    ax.set_xticks(ticks := [-10, -5, -2, -1, 0, 1, 2, 5, 10, 20, 40], [f"{x:g}" for x in ticks])
+    ax.set_xlabel("Cosine minus its rival (points; logarithmic beyond ±2). * On one split")
     return figure
 
 
 def scale(summary: pd.DataFrame) -> Figure:
-    study = summary.query("study == 'scale'")
+    study = summary.query("study == 'scale'").drop_duplicates(["arm", "metric"])
     figure, axes = plt.subplots(1, 3, figsize=(6.75, 2.2), layout="constrained")
     panels = {"accuracy": "Accuracy (%)", "ece": "ECE (%)", "ece_scaled": "ECE after scaling (%)"}
     for ax, (metric, title) in zip(axes, panels.items(), strict=True):
         values = study[study["metric"] == metric].set_index("arm")
         fixed = values[values.index.str.startswith("scale_")].sort_values("scale")
         spread = {"yerr": 100 * fixed["std"], "color": COSINE, "marker": "s"}
-        ax.errorbar(fixed["scale"], 100 * fixed["mean"], **spread, label="cosine, ± s.d. of seeds")
+        ax.errorbar(fixed["scale"], 100 * fixed["mean"], **spread, label="cosine, ± s.d. of runs")
         ax.axhline(100 * values.at["linear", "mean"], color=LINEAR, linestyle="--", label="linear")
         ax.set(xscale="log", xlabel="Fixed scale", title=title)
         ax.set_xticks(fixed["scale"], [f"{value:g}" for value in fixed["scale"]])
@@ -120,9 +138,11 @@ def main() -> None:
     parser.add_argument("studies", type=Path, nargs="?", help="such as outputs/findings")
     parser.add_argument("--out", type=Path, default=FOLDER, help="where the figures go")
     options = parser.parse_args()
-    if options.studies:
-        summarise(options.studies).to_csv(FOLDER / "summary.csv", index=False, float_format="%.5g")
     summary = pd.read_csv(FOLDER / "summary.csv")
+    if options.studies:
+        new = summarise(options.studies)
+        summary = pd.concat([new, summary[~summary["study"].isin(new["study"])]])
+        summary.to_csv(FOLDER / "summary.csv", index=False, float_format="%.5g")
     plt.style.use(Result.style)
     for draw in (overview, scale):
         draw(summary).savefig(options.out / f"{draw.__name__}.png", dpi=160)

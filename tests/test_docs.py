@@ -1,5 +1,6 @@
 """The manual's commands and examples work, and its links lead somewhere."""
 
+import json
 import re
 import shlex
 import shutil
@@ -68,6 +69,10 @@ def test_a_long_command_has_valid_keys(command, tmp_path, monkeypatch):
     Path("BANKING77").mkdir()  # the default encoder follows from what the data holds
     for split in ("train", "test"):
         Path(f"BANKING77/{split}.csv").write_text("text,category\nwhere is my new card,arrival\n")
+    rows = [["where is my new card", "arrival"]]
+    splits = ("train", "val", "test", "oos_val", "oos_test")
+    Path("data_full.json").write_text(json.dumps(dict.fromkeys(splits, rows)))
+    exec(code_blocks("findings.md", "python")[0], {})
     name, *words = shlex.split(command)
     keys = [word for word in words if word != "-m"]
     if "launcher=ray" in keys:

@@ -3,8 +3,8 @@
 # weights; normalise both; learn the scale.
 #
 # Command:  headtohead compare experiment=ablation
-# Cost:     About a minute on one core
-# Expected: On digits, 98% to 99% for every arm, and no difference that its test set can show
+# Cost:     A minute and a half on one core
+# Expected: On digits, 97% to 98% for every arm, and no winner
 defaults:
   - override /arms:
       - linear

@@ -3,8 +3,8 @@
 # Rate and decay are tuned anew at every scale.
 #
 # Command:  headtohead compare experiment=scale
-# Cost:     A little over a minute on one core
-# Expected: On digits, about 98% at every scale, and too little confidence at scales under 6
+# Cost:     Two minutes on one core
+# Expected: On digits, 97% to 98% at every scale, and too little confidence at scales under 6
 defaults:
   - /head@arms.scale_1.head: cosine
   - /head@arms.scale_2.head: cosine

@@ -176,9 +176,11 @@ class World:
     def study(self, names: Sequence[str]) -> np.ndarray:
         """[metric, 4]: the difference, its interval, and the half-width from seeds alone."""
         sample, seeds = self.sample(), self.regime.seeds
-        measure = self._fold if self.regime.folds else lambda _, *rest: self.measure(*rest)
-        drawn = enumerate(self.random.integers(POOL, size=seeds))
-        pairs = [measure(repeat, sample, seed, names) for repeat, seed in drawn]
+        drawn = self.random.integers(POOL, size=seeds)
+        if self.regime.folds:
+            pairs = [self._fold(repeat, sample, seed, names) for repeat, seed in enumerate(drawn)]
+        else:
+            pairs = [self.measure(sample, seed, names) for seed in drawn]
         rows = []
         for name in names:
             found = difference([arm[name] for _, arm in pairs], [base[name] for base, _ in pairs])

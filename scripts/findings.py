@@ -31,31 +31,24 @@ METRICS = {
     "auroc_logit",
 }
 LINEAR, COSINE = "#3A3A3A", "#0072B2"
+PLAIN, ADJUSTED = ("cosine_fixed", "linear"), ("cosine_adjusted", "linear_adjusted")
+RIVALS = {"linear": "linear", "masked linear": "linear_masked", "class means": "nearest_mean"}
 # Each row of the overview: its label, then the study, arm, baseline and metric that it shows.
-PLAIN = ("cosine_fixed", "linear", "accuracy")
 OVERVIEW = [
     *(
         (f"Incremental {data}, against {rival}", study, "cosine_fixed", arm, "accuracy")
         for data, study in (("Banking77", "incremental"), ("CIFAR-100", "incremental_cifar100"))
-        for rival, arm in (
-            ("linear", "linear"),
-            ("masked linear", "linear_masked"),
-            ("class means", "nearest_mean"),
-        )
+        for rival, arm in RIVALS.items()
     ),
-    ("Out-of-scope queries, CLINC150 (AUROC)", "clinc150", *PLAIN[:2], "auroc_logit"),
-    ("Few-shot Banking77", "few_shot", *PLAIN),
-    ("Few-shot CIFAR-FS", "few_shot_cifar100", *PLAIN),
-    ("Few-shot Omniglot, trained encoder", "probes", *PLAIN),
-    *(
-        (f"Long tail, {title}{adjusted}", study, *arms, "balanced_accuracy")
-        for title, study in (("frozen", "long_tail"), ("ResNet-8", "long_tail_small"))
-        for adjusted, arms in (
-            ("", PLAIN[:2]),
-            (", adjusted", ("cosine_adjusted", "linear_adjusted")),
-        )
-    ),
-    ("Balanced Fashion-MNIST*", "fashion_mnist", *PLAIN),
+    ("Out-of-scope queries, CLINC150 (AUROC)", "clinc150", *PLAIN, "auroc_logit"),
+    ("Few-shot Banking77", "few_shot", *PLAIN, "accuracy"),
+    ("Few-shot CIFAR-FS", "few_shot_cifar100", *PLAIN, "accuracy"),
+    ("Few-shot Omniglot, trained encoder", "probes", *PLAIN, "accuracy"),
+    ("Long tail, frozen", "long_tail", *PLAIN, "balanced_accuracy"),
+    ("Long tail, frozen, adjusted", "long_tail", *ADJUSTED, "balanced_accuracy"),
+    ("Long tail, ResNet-8", "long_tail_small", *PLAIN, "balanced_accuracy"),
+    ("Long tail, ResNet-8, adjusted", "long_tail_small", *ADJUSTED, "balanced_accuracy"),
+    ("Balanced Fashion-MNIST*", "fashion_mnist", *PLAIN, "accuracy"),
 ]
 
 

@@ -23,7 +23,7 @@ _EDGE = 0.1
 _STILL_GAINING = 0.005  # in validation accuracy, over the end of a run
 _NEAR_BOUND = 1.05
 _LEAST_FALL = 0.03  # in validation accuracy, from the winning trial to the final seeds
-_COLLAPSE = 0.15  # a fall that costs the mean of five repeats as much
+_COLLAPSE = 0.15  # in one repeat of five, this lowers their mean by _LEAST_FALL
 _ENOUGH_TRIALS = 8
 _USUAL_SKIPPED_SHARE = 0.01  # a loss scale that keeps growing overflows now and then
 

@@ -58,9 +58,12 @@ def test_any_text_survives_a_csv_file(tmp_path_factory, cells):
 def test_which_column_is_the_text(tmp_path):
     path, numbers = tmp_path / "a.csv", [row % 4 + 0.5 for row in range(15)]
     assert texts(load(saved(FRAME.set_axis(["complaint", "product"], axis=1), path))) == TEXTS
-    assert texts(load(saved(FRAME.assign(stars=numbers), path))) == TEXTS
-    assert load(path, as_first_release=True).feature_names == ("stars",)
-    assert load(saved(FRAME.assign(f0=numbers, f1=numbers), path)).feature_names == ("f0", "f1")
+    assert texts(load(saved(FRAME.assign(stars=numbers), path), prefer_text=True)) == TEXTS
+    assert peek_kind(DataSpec(path=str(path))).default_encoder == "text"
+    assert load(path).feature_names == ("stars",)
+    assert load(path, prefer_text=True, as_first_release=True).feature_names == ("stars",)
+    series = saved(FRAME.assign(f0=numbers, f1=numbers), path)
+    assert load(series, prefer_text=True).feature_names == ("f0", "f1")
     assert texts(load(path, text_column="text")) == TEXTS
     remarks = FRAME.rename(columns={"text": "remark"})
     assert "dataset.text_column" in said(load(saved(remarks.assign(age=numbers), path)))

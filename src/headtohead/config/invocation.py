@@ -1,7 +1,8 @@
 """One `compare` or `train` command, as the points of its sweep."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,8 +12,12 @@ from headtohead.config.composer import Composer
 from headtohead.config.hydra_keys import refuse_idle_keys, refuse_idle_settings
 from headtohead.config.overrides import Override, as_typed, command_line, expand, read_words
 from headtohead.config.requests import request_from
+from headtohead.data.kinds import IMAGES, TEXT
 from headtohead.errors import InputError
 from headtohead.spec.study import Request
+
+_NOT_FOR_VECTORS = (IMAGES.default_encoder, TEXT.default_encoder)
+_AS_FIRST_RELEASE = read_words(["dataset.as_first_release=true"], False)
 
 
 @dataclass(frozen=True)
@@ -83,6 +88,15 @@ class Invocation:
         return points
 
     def request(self, overrides: Sequence[Override]) -> Request:
+        request = self._request(overrides)
+        if request.dataset.path and request.study.arms[0].recipe.encoder.kind in _NOT_FOR_VECTORS:
+            # Version 0.1.0 took a few numbers beside text or images for the input.
+            with suppress(InputError):  # keys that it would have refused made no folder
+                earlier = self._request([*overrides, *_AS_FIRST_RELEASE])
+                return replace(request, first_release_arms=earlier.study.arms)
+        return request
+
+    def _request(self, overrides: Sequence[Override]) -> Request:
         given = [override.key for override in overrides]
         comparing, folders = self.name == "compare", self.composer.config_dirs
         return request_from(

@@ -71,7 +71,7 @@ def request_from(
         request |= {"repeats": "auto", "seeds": 1}
     import_paths = [str(folder) for folder in (*folders, Path.cwd(), *map(_absolute, sys.path))]
     request |= {
-        "dataset": data_spec(values),
+        "dataset": replace(data_spec(values), prefer_text=arms[0].recipe.encoder.kind == "text"),
         "study": parse(StudySpec, study | {"arms": arms, "naming": naming}),
         "runtime": parse(Runtime, _pick(values, _RUNTIME) | {"import_paths": import_paths}),
         "out": values["out"] and str(Path(str(values["out"])).expanduser()),

@@ -39,13 +39,16 @@ class Objective(nn.Module):
         counts: Tensor | None = None,
         arrived: Tensor | None = None,
         width: int = 0,
+        labelled: bool = True,
     ) -> None:
         """`counts` are the classes' training examples. A class not `arrived` is not there yet.
 
-        `width` is that of the features, which a user's own loss may ask for.
+        `width` is that of the features, which a user's own loss may ask for. Unless `labelled`, a
+        user's own head gets no labels.
         """
         super().__init__()
         self.kind, self.label_smoothing = spec.kind, spec.label_smoothing
+        self.labelled = labelled
         self.register_buffer("margin", torch.tensor(spec.margin))
         counts = torch.ones(1) if counts is None else counts.float()
         self.own = OwnLoss(spec.own, counts, width) if spec.own else None
@@ -61,7 +64,7 @@ class Objective(nn.Module):
 
     def training_logits(self, head: nn.Module, features: Tensor, labels: Tensor) -> Tensor:
         if not isinstance(head, Head):
-            asked = labels_argument(head)
+            asked = labels_argument(head) if self.labelled else None
             logits = head(features.float(), **({asked.name: labels} if asked else {}))
         elif self.kind in _MARGINS:
             cosines = head.scores(features)

@@ -14,6 +14,7 @@ _LEADING = ("data", "dataset", "encoder", "encoder.name")
 _SAID_BY_OTHERS = (
     *(f"dataset.{key}" for key in ("name", "source", "encoder", "augment", "train", "val", "test")),
     *(f"encoder.{key}" for key in ("kind", "name", "weights_hash", "own.source", "own.target")),
+    "dataset.prefer_text",
 )
 _UNSET = {"dataset.per_class": "all", "encoder.dim": "default"}
 

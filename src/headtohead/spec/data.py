@@ -68,6 +68,8 @@ class DataSpec:
     # Set for a folder that version 0.1.0 made, so that its data keeps its fingerprint: whatever
     # that version could read is read as it was then.
     as_first_release: bool = optional(False)
+    # Set by encoder=text. For any other encoder, a few numbers beside a text are the features.
+    prefer_text: bool = optional(False)
 
     def __post_init__(self) -> None:
         require(0 <= self.seed < 2**32, "dataset.seed", self.seed, "from 0 to 4294967295")

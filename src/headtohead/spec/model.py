@@ -40,6 +40,8 @@ class OwnCode:
     target: str
     args: dict[str, Any] = field(default_factory=dict)
     source: str = ""  # a hash of the file that defines it
+    # Whether a head that asks for the labels gets them. Version 0.1.0 gave none.
+    labelled: bool = setting(False, Part.OPTIONAL | Part.DESCRIBED)
 
 
 @dataclass(frozen=True)

@@ -187,6 +187,8 @@ class Request:
     repeats: Auto | int = "auto"
     seeds: Auto | int = 1
     previews: bool = True
+    # The arms that version 0.1.0 made of the same keys, where it chose another encoder.
+    first_release_arms: tuple[ArmSpec, ...] = ()
 
     def __post_init__(self) -> None:
         check_limit("trials", self.study.trials)
@@ -198,4 +200,5 @@ class Request:
 
     def under(self, defaults: int) -> "Request":
         """The same, under the version of the defaults that its folder began with."""
-        return replace(self, study=replace(self.study, defaults=defaults))
+        arms = (defaults == 1 and self.first_release_arms) or self.study.arms
+        return replace(self, study=replace(self.study, arms=arms, defaults=defaults))

@@ -49,10 +49,10 @@ def resolve_auto(
     arm: ArmSpec, spec: DataSpec, sample: DeviceData, device: torch.device, defaults: int
 ) -> ArmSpec:
     """`arm` with no `auto` left in its first stage. `sample` holds training examples only."""
-    recipe = _for_inputs(arm.recipe, spec, sample, device)
+    recipe = _for_inputs(_with_own_code(arm.recipe, defaults), spec, sample, device)
     second = arm.second
     if second:
-        second = replace(second, recipe=_with_source_hashes(second.recipe))
+        second = replace(second, recipe=_with_own_code(second.recipe, defaults))
     length = _feature_length(recipe, sample, defaults)
     return with_ranges(replace(arm, recipe=recipe, second=second), length, defaults)
 
@@ -79,7 +79,9 @@ def with_ranges(arm: ArmSpec, length: float | None, defaults: int) -> ArmSpec:
     return replace(arm, recipe=updated(recipe, middles), search=dict(search), automatic=automatic)
 
 
-def _with_source_hashes(recipe: Recipe) -> Recipe:
+def _with_own_code(recipe: Recipe, defaults: int) -> Recipe:
+    if recipe.head.own:
+        recipe = updated(recipe, {"head.own.labelled": defaults > 1})
     for name in ("encoder", "head", "loss"):
         if (part := getattr(recipe, name)).own:
             recipe = updated(recipe, {f"{name}.own.source": with_source_hash(part.own).source})
@@ -87,7 +89,6 @@ def _with_source_hashes(recipe: Recipe) -> Recipe:
 
 
 def _for_inputs(recipe: Recipe, spec: DataSpec, sample: DeviceData, device: torch.device) -> Recipe:
-    recipe = _with_source_hashes(recipe)
     encoder, dataset = recipe.encoder, sample.dataset
     if spec.source == "digits" and encoder.kind in ("convnet", "resnet"):
         encoder = replace(encoder, image_size=math.isqrt(dataset.shape[0]))

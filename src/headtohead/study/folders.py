@@ -53,7 +53,7 @@ def _continuing(request: Request, saved: StudySpec | None) -> Request:
 
 def _older_study(parent: Path, request: Request) -> StudySpec | None:
     """Any study under `parent` with this one's label, from before today's defaults."""
-    for path in sorted(parent.glob(f"{_label(request)}-*/study.json")):
+    for path in sorted(parent.glob(f"{_label(request.under(1))}-*/study.json")):
         with suppress(InputError):
             saved = StudyFolder(path.parent).open(StudyManifest).first
             if saved and saved.defaults < DEFAULTS:

@@ -14,9 +14,10 @@ from headtohead.data.faults import find_faults
 from headtohead.data.kinds import VECTORS
 from headtohead.data.load import read_data
 from headtohead.errors import InputError
-from headtohead.models.own import add_import_paths
+from headtohead.models.own import add_import_paths, labels_argument
 from headtohead.report.style import check_style
 from headtohead.spec.limits import check_limit
+from headtohead.spec.model import OwnCode
 from headtohead.spec.parse import plain, require
 from headtohead.spec.study import FOLDS, SEEDS_ON_ONE_SPLIT, Range, Request, StudySpec
 from headtohead.store.files import digest
@@ -141,7 +142,8 @@ def prepare(request: Request, remote: bool, cache: Loaded | None = None) -> Prep
         for arm in study.arms
     )
     plan = Plan(replace(study, arms=arms, tolerance=tolerance), fingerprints)
-    _check_models(plan, samples[first])
+    warnings = splits[first].dataset.warnings
+    warnings.extend(each for each in _check_models(plan, samples[first]) if each not in warnings)
     return Prepared(request, plan, splits, samples[first])
 
 
@@ -179,8 +181,9 @@ def _devices(name: str, remote: bool) -> tuple[torch.device, torch.device]:
     return device, device
 
 
-def _check_models(plan: Plan, sample: DeviceData) -> None:
+def _check_models(plan: Plan, sample: DeviceData) -> list[Caution]:
     """Build every arm's network, and try the ends of its search ranges, before any is trained."""
+    warnings: list[Caution] = []
     for arm in plan.study.arms:
         try:
             for name, span in arm.search.items():
@@ -190,7 +193,7 @@ def _check_models(plan: Plan, sample: DeviceData) -> None:
             run = plan.final_runs(arm, {})[0]
             data = sample.inputs(run.recipe).training
             try:
-                initial_network(run, data)
+                warnings += _withheld_labels(run.recipe.head.own, initial_network(run, data).head)
             except Exception as error:
                 if isinstance(error, InputError) or not run.recipe.own_code:
                     raise
@@ -199,3 +202,14 @@ def _check_models(plan: Plan, sample: DeviceData) -> None:
             if len(plan.study.arms) == 1:
                 raise
             raise InputError(f"In arm {arm.name}: {error}") from error
+    return warnings
+
+
+def _withheld_labels(own: OwnCode | None, head: torch.nn.Module) -> list[Caution]:
+    if own is None or own.labelled or not labels_argument(head):
+        return []
+    problem = (
+        f"{own.target} asks for the labels, and is trained without them: this folder began under "
+        "version 0.1.0, which gave none."
+    )
+    return [Caution("training", problem, "To train it with labels, use a new out= folder.")]

@@ -35,10 +35,9 @@ def initial_network(spec: RunSpec, data: TrainingData) -> Network:
 def _objective(spec: RunSpec, data: TrainingData, width: int) -> Objective:
     counts = torch.from_numpy(np.bincount(data.train.labels, minlength=data.classes))
     arrived = None if data.arrived is None else torch.from_numpy(data.arrived)
-    with seeded(
-        int(stream(spec.seed, "head", 1).integers(2**62))
-    ):  # a user's loss may have weights
-        return Objective(spec.recipe.loss, counts, arrived, width)
+    seed, own = int(stream(spec.seed, "head", 1).integers(2**62)), spec.recipe.head.own
+    with seeded(seed):  # a user's loss may have weights
+        return Objective(spec.recipe.loss, counts, arrived, width, own is None or own.labelled)
 
 
 class Bundle:

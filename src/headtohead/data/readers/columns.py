@@ -238,7 +238,7 @@ def _input(
     if files := [name for name in candidates if table.holds_files(name)]:
         return {"path": find("path", files) or files[0]}
     text = find("text", filter(table.is_category, candidates))
-    if text and (not numbers or table.is_prose(text)):
+    if text and (not numbers or (spec.prefer_text and table.is_prose(text))):
         return {"text": text}
     for name in [path] if path else candidates:
         cells = table.first(name)

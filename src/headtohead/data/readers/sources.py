@@ -45,7 +45,7 @@ def peek_kind(spec: DataSpec) -> InputKind:
     if form == "table":
         from headtohead.data.readers.table_examples import glimpse
 
-        return glimpse(path, spec, options).kind
+        return glimpse(path, replace(spec, prefer_text=True), options).kind
     return VECTORS if form == "archive" and not holds_images(path, spec) else IMAGES
 
 

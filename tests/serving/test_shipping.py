@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 from sklearn.metrics import roc_auc_score
+from sklearn.preprocessing import normalize
 
 from headtohead import Result, load
 from tests.serving.builders import (
@@ -180,6 +181,27 @@ def test_a_refit_is_the_same_training_on_more_rows(folder, tmp_path, capsys, kee
     assert alone.temperature != pytest.approx(load(plain).temperature)
     assert card["origin"]["refit"] == {"examples": train.sum(), "held_out": 500 - train.sum()}
     assert found.valid[val].mean() == (0.9 if keep else 1)
+
+
+def test_a_refit_keeps_validation_out_where_it_picks_the_epoch(folder, tmp_path):
+    keys = [f"data={folder / 'data.npz'}", "arms=linear,cosine_fixed", "checkpoint=best_nll"]
+    study = compare(tmp_path / "study", *keys, "trials=0", "epochs=3", "seeds=2")
+    origin = read_json(export(study, tmp_path / "model", "--refit") / "model.json")["origin"]
+    held_out = len(saved(study, origin["run"], "val")["ids"])
+    assert origin["refit"] == {"examples": 500 - held_out, "held_out": held_out}
+
+
+def test_a_refit_of_incremental_class_means_takes_them_over_all_rows(tmp_path):
+    labels = np.arange(120) % 4
+    features = np.random.default_rng(0).normal(size=(120, 4)) + np.eye(4)[labels]
+    np.savez(tmp_path / "data.npz", features=features, labels=labels)
+    keys = ["task=incremental", "task.steps=2", "arms=linear,nearest_mean", "trials=0", "seeds=2"]
+    study = compare(tmp_path / "study", f"data={tmp_path / 'data.npz'}", "epochs=2", *keys)
+    model = load(export(study, tmp_path / "model", "--arm", "nearest_mean", "--refit"))
+    means = np.stack([features[labels == label].mean(0) for label in range(4)])
+    cosines = normalize(features) @ normalize(means).T
+    logits = model.predict(features).logits
+    np.testing.assert_allclose(normalize(logits), normalize(cosines), atol=1e-5)
 
 
 def test_a_refit_trains_both_stages_and_needs_the_same_data(folder, tmp_path, capsys):

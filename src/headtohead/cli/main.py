@@ -16,7 +16,9 @@ _OUT_OF_MEMORY = (
     "encoder.hidden or encoder.dim. Finished work is saved."
 )
 
-atexit.register(gc.freeze)  # or leaving takes a second, to search torch's objects for cycles
+# Searching torch's objects for cycles would take a second during a study, and another on leaving.
+gc.set_threshold(50_000)
+atexit.register(gc.freeze)
 
 
 @tolerant_output()

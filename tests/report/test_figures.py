@@ -199,3 +199,19 @@ def test_a_missing_style_is_named(monkeypatch):
     monkeypatch.setenv(style.STYLE_VARIABLE, "absent.mplstyle")
     with pytest.raises(InputError, match=r"absent\.mplstyle"):
         style.check_style()
+
+
+@pytest.mark.parametrize(
+    "text, widest, lines",
+    [
+        ("MLP, Batch size: 16", "MLP, Batch size: 16", ["MLP, Batch size: 16"]),
+        ("MLP, Batch size: 16", "MLP, Batch size:", ["MLP,", "Batch size: 16"]),
+        ("MLP, Batch size: 16", "Batch size:", ["MLP, Batch", "size: 16"]),
+        ("aaaa_aaaaaaa", "aaaaa", ["aaaa_", "aaaaa", "aa"]),
+    ],
+)
+def test_a_label_breaks_between_phrases_then_words_then_letters(text, widest, lines):
+    with style.styled():
+        lettering = Lettering({})
+        room = lettering.inches(widest, "font.size") + 0.01
+        assert lettering.fitted(text, room, "font.size").split("\n") == lines

@@ -2,7 +2,6 @@
 
 import io
 import math
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -173,14 +172,7 @@ def _height(panel: Panel, across: float, pen: Pen) -> float:
 
 
 def _title(panel: Panel, across: float, pen: Pen) -> str:
-    """One that is too long breaks at its commas first."""
-    text, room, size = (
-        pen.lettering.name(panel.title),
-        across - _LABEL_ROOM + 0.05,
-        "axes.titlesize",
-    )
-    parts = [text] if pen.lettering.inches(text, size) <= room else re.split("(?<=,) ", text)
-    return "\n".join(pen.lettering.fitted(part, room, size) for part in parts)
+    return pen.lettering.fitted(panel.title, across - _LABEL_ROOM + 0.05, "axes.titlesize")
 
 
 def _title_height(panel: Panel, across: float, pen: Pen) -> float:

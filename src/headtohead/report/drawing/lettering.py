@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import matplotlib
@@ -12,7 +12,8 @@ from matplotlib.ft2font import LoadFlags
 
 from headtohead.report.escaping import visible
 
-_PIECE = re.compile(r"[^\s_/,]*[\s_/,]+|[^\s_/,]+")
+# Where a line may break, best first: after a phrase, a word or any character.
+_BREAKS = (r"(?<=, )", r"(?<=[\s_/,])(?![\s_/,])", "")
 _LONGEST_NAME = 48
 
 
@@ -63,12 +64,18 @@ class Lettering:
     def fitted(self, text: str, inches: float, size: str) -> str:
         """`text` broken into lines of at most `inches`."""
         lines = [""]
-        for piece in _PIECE.findall(self.name(text)):
-            for part in [piece] if self.inches(piece.rstrip(), size) <= inches else piece:
-                if lines[-1] and self.inches((lines[-1] + part).rstrip(), size) > inches:
-                    lines.append("")
-                lines[-1] += part
+        for piece in self._pieces(self.name(text), inches, size, _BREAKS):
+            if lines[-1] and self.inches((lines[-1] + piece).rstrip(), size) > inches:
+                lines.append("")
+            lines[-1] += piece
         return "\n".join(line.strip() for line in lines)
+
+    def _pieces(self, text: str, inches: float, size: str, breaks: Sequence[str]) -> Iterator[str]:
+        if not breaks or self.inches(text.rstrip(), size) <= inches:
+            yield text
+            return
+        for piece in filter(None, re.split(breaks[0], text)):
+            yield from self._pieces(piece, inches, size, breaks[1:])
 
 
 def points(setting: Any) -> float:

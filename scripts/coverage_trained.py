@@ -1,14 +1,12 @@
 """How often does the interval hold the true difference between two tuned heads?
 
-    python scripts/coverage_trained.py IMAGES.npz TEXTS.npz [--studies 200] [--only WORD]
+    python scripts/coverage_trained.py IMAGES.npz TEXTS.npz [--keys "epochs=20"] [--only WORD]
 
 Each file holds real vectors `X` and labels `y`, and stands for a population. A study draws its data
-from it with replacement, and is tuned and trained as `compare` would do it, in a temporary folder.
-The truth is the mean, over all studies, of the final models' difference on the whole population.
-
-With a given test split, a study's repeats are independent given its pool of training data. So each
-pool is trained once for many repeats, and a study draws five of those and a fresh test set. The
-truth is then the mean over the pool's repeats.
+from it with replacement. It is then planned, tuned, trained and tested by the product's own code,
+in memory, with each metric choosing its own winners. The truth is the mean, over all studies, of
+the final models' difference on the whole population; with a given test split, over the studies that
+share a pool of training data.
 
 The checks and the replacement of collapsed runs are left out. Studies are appended to --log, so the
 script resumes. Exit status 1 if coverage is under 94% over all, or under 90% in any cell.
@@ -16,47 +14,46 @@ script resumes. Exit status 1 if coverage is under 94% over all, or under 90% in
 
 import argparse
 import json
-import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
 import numpy as np
+import safetensors.torch
 import torch
 
-from headtohead.analysis.answers import Answers
-from headtohead.analysis.estimate import Estimate
+from headtohead.analysis.estimate import Estimate, chance_imbalance
 from headtohead.analysis.interval import difference, level_of
-from headtohead.analysis.measure_run import Measurer
-from headtohead.analysis.metrics import METRICS, on_logits
-from headtohead.analysis.records import ArmRecord, Evidence, Outputs
+from headtohead.analysis.metrics import METRICS
+from headtohead.analysis.records import Outputs
+from headtohead.analysis.validation import best_first
 from headtohead.analysis.verdict import decision_of
 from headtohead.config.composer import composer
 from headtohead.config.invocation import Invocation
 from headtohead.data.examples import Examples
+from headtohead.spec.run import RunSpec
 from headtohead.spec.study import Request
-from headtohead.store.manifest import StudyManifest
-from headtohead.store.studies import StudyFolder
-from headtohead.study.plan.prepare import prepare
-from headtohead.study.read.finished_arms import FinishedArms
-from headtohead.study.read.run_reader import head_logits
-from headtohead.study.read.saved_study import tested_in
-from headtohead.study.run.protocol import StudyRunner
+from headtohead.store.files import write_bytes
+from headtohead.store.manifest import Score
+from headtohead.store.runs import RunFolder, StackFolder, run_id
+from headtohead.study.plan.planned_runs import ArmPlan, Plan
+from headtohead.study.plan.prepare import Loaded, Prepared, prepare
+from headtohead.training.devices import numerics
+from headtohead.training.loop import Stack
+from headtohead.training.packing import pack
+from headtohead.training.repeat_data import Splits
+from headtohead.training.solver.runs import fit_without_sgd
+from headtohead.training.tasks.base import FittedRun, runs_of
 
 NAMES = ("accuracy", "balanced_accuracy", "nll")
-KEYS = "encoder=identity device=cpu tensorboard=false"
-SGD = "epochs=15 trials=4"
-SOLVED = "trials=8"
-DIMENSIONS = 32
+KEYS = "arms=linear,cosine_fixed encoder=identity device=cpu tensorboard=false"
+DIMENSIONS = 64
 MOST_CLASSES = 20
-SCRATCH = Path(tempfile.gettempdir()) / f"coverage-{os.getpid()}"
-REPEATS = 5
 STUDIES_PER_SEED = 10_000
-POOLS = 2  # of training data, in a regime with a given test split
-POOL_REPEATS = 25
+POOLS = 4  # of training data, in a regime with a given test split
 
 
 @dataclass(frozen=True)
@@ -64,30 +61,31 @@ class Regime:
     name: str
     source: int  # which file
     size: int  # examples, less a given test split
-    keys: str = ""
+    keys: str = "repeats=5"
     test: int = 0
     grouped: bool = False
     imbalance: float = 1
-    copy: bool = False  # whether linear also meets itself, with other seeds and another search
+    copy: bool = False  # whether under SGD linear also meets itself, with other seeds and searches
 
 
 @dataclass(frozen=True)
-class Model:
-    """One final model. Its scores are by metric."""
+class Tested:
+    """One final model, by one metric."""
 
-    logits: np.ndarray  # on the whole population
-    estimates: dict[str, Estimate]  # on its test split
-    truths: dict[str, float]  # on the whole population
+    estimate: Estimate  # on its test split
+    truth: float  # on the whole population
 
 
+THINNED = "repeats=5 dataset.per_class=40 dataset.val_per_class=20"
 REGIMES = (
-    Regime("SGD: folds, 500 images", 0, 500, SGD, copy=True),
-    Regime("Solved: folds, 500 images", 0, 500, SOLVED),
-    Regime("Solved: folds, 1,000 images in groups", 0, 1000, SOLVED, grouped=True),
-    Regime("Solved: folds, 600 texts with rare classes", 1, 600, SOLVED, imbalance=6),
-    Regime("Solved: given test split, 300 + 1,000 images", 0, 300, SOLVED, test=1000),
-    Regime("SGD: given test split, 300 + 1,000 images", 0, 300, SGD, test=1000, copy=True),
-    Regime("Solved with 16 points: given test split, 300 + 1,000 images", 0, 300, test=1000),
+    Regime("Folds, 150 images", 0, 150),
+    Regime("Folds, 500 texts", 1, 500, copy=True),
+    Regime("Folds, 2,500 images", 0, 2500),
+    Regime("Ten folds, 500 images", 0, 500, "repeats=10"),
+    Regime("Folds, 1,000 images in groups", 0, 1000, grouped=True),
+    Regime("Folds, 800 texts with rare classes", 1, 800, imbalance=15),
+    Regime("Given test split, 600 + 1,000 texts", 1, 600, test=1000),
+    Regime("Given test split, thinned, 3,000 + 2,000 images", 0, 3000, THINNED, 2000, copy=True),
 )
 
 
@@ -123,8 +121,9 @@ def draw(whole: Examples, size: int, random: np.random.Generator) -> tuple[np.nd
 
 def save_sample(regime: Regime, whole: Examples, number: int, path: Path) -> None:
     random = np.random.default_rng([number, 0])
+    of_pool = np.random.default_rng([number // STUDIES_PER_SEED, number % POOLS, 1])
     while True:
-        rows, groups = draw(whole, regime.size, random)
+        rows, groups = draw(whole, regime.size, of_pool if regime.test else random)
         labels = whole.labels[rows]
         if min(len(set(groups[labels == label])) for label in set(whole.labels)) >= 5:
             break  # with fewer, a class cannot fill five folds
@@ -143,115 +142,141 @@ def request(keys: str) -> Request:
         return Invocation("compare", f"{KEYS} {keys}".split(), False, hydra).points()[0].request
 
 
-def trained(keys: str, data: Path, number: int, seed: int, arms: int = 2) -> FinishedArms:
-    """Tune and train the first `arms` on `data`, and return them as the report would read them."""
-    asked = request(f"data={data} arms=linear,cosine_fixed {keys}")
-    plan = replace(asked.study, seed=seed, arms=asked.study.arms[:arms])
-    asked = replace(asked, dataset=replace(asked.dataset, seed=number), study=plan)
-    folder = StudyFolder(data.parent / str(seed))
-    runner = StudyRunner(prepare(asked, remote=False), folder, None)
-    stage = runner.tune()
-    stage.train_winners()
-    return tested_in(folder, folder.open(StudyManifest), runner.round)
+class Trainer:
+    """Fits runs on one sample, each of them once. It saves only what a final run starts from."""
+
+    def __init__(self, splits: Splits, scratch: Path) -> None:
+        self.splits = splits
+        self.scratch = scratch
+        self.fitted: dict[str, FittedRun] = {}
+        self.validated: dict[str, dict[str, float]] = {}  # each SGD trial's scores, by metric
+
+    def fit(self, runs: Sequence[RunSpec]) -> list[str]:
+        """Fit those of the runs that are new, and return the ids of all."""
+        ids = list(map(run_id, runs))
+        new = {key: run for key, run in zip(ids, runs, strict=True) if key not in self.fitted}
+        for specs in pack(list(new.values()), self.splits):
+            with numerics(self.splits.device, self.splits.runtime.deterministic):
+                self.fitted |= {run_id(run.spec): run for run in self._fit_stack(specs)}
+        return ids
+
+    def _fit_stack(self, specs: Sequence[RunSpec]) -> list[FittedRun]:
+        inputs = {run.repeat: self.splits[run.repeat].inputs(run.recipe) for run in specs}
+        if specs[0].recipe.method != "sgd":
+            folder = StackFolder(self.scratch, ())
+            return fit_without_sgd(specs, inputs, folder, lambda _: None).runs
+        stack = Stack(specs, lambda run: inputs[run.repeat].training, self.splits.runtime)
+        list(stack.train())
+        return runs_of(stack)
+
+    @torch.no_grad()
+    def outputs(self, run: str, examples: Examples) -> Outputs:
+        logits = self.fitted[run].network.head(torch.from_numpy(examples.inputs))
+        return Outputs(logits.numpy(), examples.labels)
+
+    def winner(self, plan: ArmPlan, trials: Sequence[str]) -> RunSpec:
+        """Return the final run of an arm whose `trials` have been fitted."""
+        if plan.path_run:
+            path = self.fitted[trials[0]]
+            weights = RunFolder(self.scratch, trials[0]).weights
+            write_bytes(weights, safetensors.torch.save(path.state))
+            return plan.final_runs(path.walked.settings[path.walked.choice.winner])[0]
+        for trial in set(trials) - set(self.validated):
+            outputs = self.outputs(trial, self.splits[plan.repeat].dataset.val)
+            self.validated[trial] = {name: METRICS[name].score(outputs) for name in NAMES}
+        metric = plan.study.metric
+        scores = [Score(seen[metric], seen["nll"]) for seen in map(self.validated.get, trials)]
+        return plan.final_runs(plan.search_points[best_first(scores, metric)[0]])[0]
+
+    def final_runs(self, plan: Plan) -> list[list[str]]:
+        """Tune and train, and return each arm's final run in each repeat."""
+        arms = plan.first_stage()
+        trials = np.reshape(self.fit(plan.tuning_runs()), (len(arms), -1)).tolist()
+        finals = self.fit(list(map(self.winner, arms, trials)))
+        count = len(plan.study.arms)
+        return [finals[arm::count] for arm in range(count)]
+
+    def tested(self, runs: Sequence[str], name: str, whole: Examples) -> list[Tested]:
+        models = []
+        for repeat, run in enumerate(runs):
+            test = self.splits[repeat].dataset.test
+            folds = not self.splits.source.has_test
+            groups = None if test.groups is None else test.groups.astype(int)
+            estimate = replace(
+                METRICS[name].estimate(self.outputs(run, test)),
+                repeat=repeat,
+                rows=test.rows if folds else None,
+                groups=groups,
+                solved=self.fitted[run].spec.recipe.method != "sgd",
+                imbalance=chance_imbalance(test.labels, groups) if folds else 0.0,
+            )
+            models.append(Tested(estimate, METRICS[name].score(self.outputs(run, whole))))
+        return models
 
 
-def train(regime: Regime, whole: Examples, number: int, repeats: int) -> Iterator[list[Model]]:
-    """Train on a fresh sample, and yield the final models of linear, cosine and any copy."""
-    keys = f"{regime.keys} repeats={repeats}"
-    SCRATCH.mkdir(parents=True)
-    try:
-        data = SCRATCH / "sample.npz"
-        save_sample(regime, whole, number, data)
-        tested = trained(keys, data, number, 100 * number)
-        yield final_models(tested, "linear", whole)
-        yield final_models(tested, "cosine_fixed", whole)
-        if regime.copy:
-            copy = trained(keys, data, number, 100 * number + 50, arms=1)
-            yield final_models(copy, "linear", whole)
-    finally:
-        shutil.rmtree(SCRATCH)
+def study(regime: Regime, data: Path, whole: Examples, number: int, keys: str) -> dict[str, dict]:
+    """Return the intervals and true values of one study of the sample in `data`, by metric."""
+    loaded: Loaded = {}
 
+    def prepared(metric: str, seed: int) -> Prepared:
+        asked = request(f"data={data} metric={metric} {regime.keys} {keys}")
+        dataset = replace(asked.dataset, seed=number)
+        asked = replace(asked, dataset=dataset, study=replace(asked.study, seed=seed))
+        return prepare(asked, remote=False, cache=loaded)
 
-def final_models(tested: FinishedArms, arm: str, whole: Examples) -> list[Model]:
-    """Return an arm's final model in each repeat."""
-    evidence = Evidence([], tested.arms[0].reader.data.classes, scope=tested.scope)
-    measurers = {name: Measurer(evidence, METRICS[name]) for name in NAMES}
-    models = []
-    for repeat, finished in enumerate(tested.of(arm)):
-        run = replace(finished.tested(finished.finals[0]), repeat=repeat)
-        (record,) = finished.records
-        head = {"weights": run.weights, "bias": 0 if run.bias is None else run.bias}
-        logits = head_logits(record.spec.recipe.head, whole.inputs, head, record.scale)
-        estimates = {n: measurers[n].deciding(ArmRecord(arm, []), run).estimates[n] for n in NAMES}
-        truths = {name: METRICS[name].score(Outputs(logits, whole.labels)) for name in NAMES}
-        models.append(Model(logits, estimates, truths))
-    return models
-
-
-def retested(
-    models: Sequence[Model], repeats: np.ndarray, rows: np.ndarray, whole: Examples
-) -> list[Model]:
-    """Return the models of these `repeats`, tested on these `rows` of the population."""
-    truths = {name: np.mean([model.truths[name] for model in models]) for name in NAMES}
-    drawn = []
-    for repeat in repeats:
-        answers = Answers(models[repeat].logits[rows], whole.labels[rows])
-        drawn.append(Model(models[repeat].logits, on_logits(NAMES, answers, None), truths))
-    return drawn
-
-
-def new_studies(regime: Regime, whole: Examples, numbers: range) -> Iterator[dict[str, dict]]:
-    """Yield each study's intervals and true values."""
-    pool = cache(lambda number: list(train(regime, whole, number, POOL_REPEATS)))
-    for number in numbers:
-        if regime.test:
-            random = np.random.default_rng([number, 1])
-            repeats = random.integers(POOL_REPEATS, size=REPEATS)
-            rows = random.integers(len(whole), size=regime.test)
-            arms = [
-                retested(models, repeats, rows, whole)
-                for models in pool(number // STUDIES_PER_SEED * POOLS + number % POOLS)
-            ]
-        else:
-            arms = list(train(regime, whole, number, REPEATS))
-        row = compared(arms[1], arms[0])
-        yield row | {"copy": compared(arms[2], arms[0])["accuracy"]} if regime.copy else row
-
-
-def compared(rival: Sequence[Model], linear: Sequence[Model]) -> dict[str, dict]:
+    studies = {name: prepared(name, 100 * number) for name in NAMES}
+    trainer = Trainer(studies["accuracy"].splits, data.parent / "runs")
+    finals: dict[str, list[list[str]]] = {}  # by the metric that chooses them
     row = {}
-    for name in NAMES:
-        of_rival, of_linear = ([model.estimates[name] for model in arm] for arm in (rival, linear))
-        true_rival, true_linear = ([model.truths[name] for model in arm] for arm in (rival, linear))
-        loose = ([estimate.loosened() for estimate in side] for side in (of_rival, of_linear))
-        row[name] = {
-            "interval": difference(of_rival, of_linear).interval,
-            "true": np.mean(true_rival) - np.mean(true_linear),
-            "loose_interval": difference(*loose).interval,
-            "own_interval": level_of(of_linear).interval,
-            "own_true": np.mean(true_linear),
-        }
+    for name, each in studies.items():
+        chooser = each.plan.study.arms[0].select_by or name
+        finals[chooser] = finals.get(chooser) or trainer.final_runs(each.plan)
+        linear, cosine = (trainer.tested(runs, name, whole) for runs in finals[chooser])
+        row[name] = compared(cosine, linear)
+    if regime.copy and studies["accuracy"].recipe.method == "sgd":
+        plan = prepared("accuracy", 100 * number + 50).plan
+        alone = replace(plan, study=replace(plan.study, arms=plan.study.arms[:1]))
+        both = (trainer.final_runs(alone)[0], finals["accuracy"][0])
+        row["copy"] = compared(*(trainer.tested(runs, "accuracy", whole) for runs in both))
     return row
 
 
+def compared(rival: Sequence[Tested], linear: Sequence[Tested]) -> dict[str, object]:
+    estimates = [[model.estimate for model in arm] for arm in (rival, linear)]
+    true_rival, true_linear = (np.mean([model.truth for model in arm]) for arm in (rival, linear))
+    loose = [[estimate.loosened() for estimate in arm] for arm in estimates]
+    return {
+        "interval": difference(*estimates).interval,
+        "true": true_rival - true_linear,
+        "loose_interval": difference(*loose).interval,
+        "own_interval": level_of(estimates[1]).interval,
+        "own_true": true_linear,
+    }
+
+
 def studies(regime: Regime, arguments: argparse.Namespace) -> list[dict]:
-    path = arguments.log / f"{REGIMES.index(regime)}-{arguments.seed}.jsonl"
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.touch()
-    rows = [json.loads(line) for line in path.read_text().splitlines()]
-    whole = population(arguments.files[regime.source], regime.grouped, regime.imbalance)
+    log = arguments.log / f"{REGIMES.index(regime)} {arguments.seed} {arguments.keys}.jsonl"
+    log.parent.mkdir(parents=True, exist_ok=True)
+    log.touch()
+    rows = [json.loads(line) for line in log.read_text().splitlines()]
     first = arguments.seed * STUDIES_PER_SEED
-    for row in new_studies(regime, whole, range(first + len(rows), first + arguments.studies)):
-        rows.append(row)
-        with path.open("a") as file:
-            print(json.dumps(row), file=file)
+    with tempfile.TemporaryDirectory() as scratch:
+        data = Path(scratch) / "sample.npz"
+        for number in range(first + len(rows), first + arguments.studies):
+            whole = population(arguments.files[regime.source], regime.grouped, regime.imbalance)
+            save_sample(regime, whole, number, data)
+            rows.append(study(regime, data, whole, number, arguments.keys))
+            shutil.rmtree(data.parent / "runs", ignore_errors=True)
+            with log.open("a") as file:
+                print(json.dumps(rows[-1]), file=file)
     return rows[: arguments.studies]
 
 
 def truths_of(regime: Regime, rows: Sequence[dict], key: str) -> np.ndarray:
     """Return the value that each study's interval should hold."""
-    values = np.array([row[key] for row in rows])
-    return values if regime.test else np.full(len(rows), values.mean())
+    pools = np.arange(len(rows)) % (POOLS if regime.test else 1)
+    means = np.bincount(pools, [row[key] for row in rows]) / np.bincount(pools)
+    return means[pools]
 
 
 def coverage(regime: Regime, rows: Sequence[dict], prefix: str = "") -> float:
@@ -284,6 +309,7 @@ def main() -> int:
     )
     parser.add_argument("files", nargs=2, type=Path, metavar="NPZ")
     parser.add_argument("--studies", type=int, default=200, help="in each regime")
+    parser.add_argument("--keys", default="", help="for every study; without any, heads are solved")
     parser.add_argument("--only", default="", help="the regimes with this word in their name")
     parser.add_argument("--seed", type=int, default=0, help="another one gives fresh draws")
     parser.add_argument("--log", type=Path, default=Path("outputs/coverage"))

@@ -7,8 +7,8 @@ import pytest
 from scipy import stats
 
 from headtohead.analysis.advice import amounts_needed, noise_shares
-from headtohead.analysis.estimate import rate_of
-from headtohead.analysis.interval import difference
+from headtohead.analysis.estimate import chance_imbalance, rate_of
+from headtohead.analysis.interval import difference, level_of
 
 SIZE = 400
 
@@ -25,30 +25,72 @@ def excludes_zero(interval):
     return interval[0] > 0
 
 
-def found(runs, groups=None, repeats=None):
+def found(runs, groups=None, repeats=None, solved=False):
     def side(at):
-        return [
+        estimates = [
             replace(rate_of(right[at]), repeat=repeat, rows=rows, groups=groups and groups(rows))
             for repeat, (rows, right) in zip(repeats or range(len(runs)), runs, strict=True)
         ]
+        return [replace(estimate, solved=solved) for estimate in estimates]
 
     return difference(side(0), side(1))
 
 
 @pytest.mark.parametrize(("cuts", "luck"), [(1, 0.0), (1, 0.1), (2, 0.0), (2, 0.1)])
-def test_the_interval_follows_its_formula(cuts, luck):
+@pytest.mark.parametrize(("solved", "share"), [(False, 1), (True, 1.5)])
+def test_the_interval_follows_its_formula(cuts, luck, solved, share):
     runs, by_example = folds(cuts, luck), np.zeros(SIZE)
     gaps = [right[0].astype(float) - right[1] for _, right in runs]
     for (rows, _), gap in zip(runs, gaps, strict=True):
         by_example[rows] += (gap - gap.mean()) / cuts
     examples = by_example.var(ddof=1) / SIZE
     within = np.mean([gap.var(ddof=1) for gap in gaps]) / (SIZE / 5)
-    excess = max(0, np.var([gap.mean() for gap in gaps], ddof=1) - within) / 5
+    excess = max(0, np.var([gap.mean() for gap in gaps], ddof=1) - share * within) / 5
     assert excess > 0 or not luck
     total = examples + 2 / SIZE**2 + excess
     freedom = min(total**2 / (excess**2 / (5 * cuts - 1) + examples**2 / (SIZE - 1)), SIZE - 1)
     half = stats.t.ppf(0.975, freedom) * np.sqrt(total)
-    assert found(runs).interval == pytest.approx((np.mean(gaps) - half, np.mean(gaps) + half))
+    expected = (np.mean(gaps) - half, np.mean(gaps) + half)
+    assert found(runs, solved=solved).interval == pytest.approx(expected)
+
+
+def test_chance_imbalance_is_how_far_drawing_groups_moves_the_classes_shares():
+    random = np.random.default_rng(0)
+    sizes = random.choice([2, 5, 20], 300)
+    classes = random.choice(4, 300, p=[0.1, 0.2, 0.3, 0.4])
+    labels = classes.repeat(sizes)
+    shares = np.bincount(labels) / len(labels)
+    distances = []
+    for drawn in random.integers(300, size=(4000, 300)):
+        moved = np.bincount(classes[drawn], sizes[drawn]) / sizes[drawn].sum() - shares
+        distances.append((moved**2 / shares).sum())
+    beyond_single_examples = np.mean(distances) - 3 / len(labels)
+    imbalance = chance_imbalance(labels, np.arange(300).repeat(sizes))
+    assert imbalance == pytest.approx(beyond_single_examples, rel=0.05)
+
+
+def test_groups_that_mix_the_classes_or_hold_one_example_bring_no_imbalance():
+    rows = np.arange(120)
+    assert chance_imbalance(rows % 4, rows // 8) == 0
+    assert chance_imbalance(rows % 4, rows) == pytest.approx(0)
+
+
+def test_imbalance_widens_an_arms_own_interval_and_no_difference():
+    def arm(side, **fields):
+        return [
+            replace(rate_of(right[side]), repeat=repeat, rows=rows, groups=rows // 2, **fields)
+            for repeat, (rows, right) in enumerate(folds())
+        ]
+
+    def own_floor(**fields):
+        return level_of(arm(0, **fields)).variance.floors[0]
+
+    spread = np.concatenate([right[0] - right[0].mean() for _, right in folds()]).std()
+    assert own_floor(imbalance=0.5) - own_floor() == pytest.approx((0.6 * 0.1 * spread) ** 2)
+    assert own_floor(imbalance=0.5, tight=False) == own_floor()
+    assert own_floor(imbalance=0.5, classes=2) == own_floor()
+    uneven = difference(arm(0, imbalance=0.5), arm(1, imbalance=0.5))
+    assert uneven.interval == difference(arm(0), arm(1)).interval
 
 
 def test_examples_are_pooled_by_row_and_not_by_position():

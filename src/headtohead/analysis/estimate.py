@@ -25,6 +25,8 @@ class Estimate:
     rows: np.ndarray | None = None  # in a fold, each example's number among those of all folds
     counts_hits: bool = False  # whether it rests only on which answers are right
     classes: int = 1  # that it is a mean over, each with equal weight
+    solved: bool = False  # whether its model has no noise from a seed
+    imbalance: float = 0.0  # in a fold, its `chance_imbalance`
     # Released versions had a looser interval, which their saved studies keep.
     tight: bool = True
     loose_floor: float | None = None  # where theirs differs
@@ -65,6 +67,21 @@ def jackknifed(value: float, changes: np.ndarray, floor: float = 0.0) -> Estimat
 def group_codes(groups: np.ndarray | None) -> np.ndarray | None:
     """Return each example's group as a number from 0, or None if there are no groups."""
     return None if groups is None else np.unique(groups, return_inverse=True)[1]
+
+
+def chance_imbalance(labels: np.ndarray, groups: np.ndarray | None) -> float:
+    """Return how far drawing whole groups moves the classes' shares, as an expected χ² distance.
+
+    What drawing single examples would do is left out, so it is 0 where groups mix the classes.
+    """
+    if groups is None:
+        return 0.0
+    (_, classes), cells = np.unique([groups, labels], axis=1, return_counts=True)
+    shares = np.bincount(labels) / len(labels)
+    sizes = np.unique(groups, return_counts=True)[1]
+    of_groups = (cells**2 / shares[classes]).sum() - sizes @ sizes
+    of_examples = len(labels) * (np.count_nonzero(shares) - 1)
+    return max(0.0, float(of_groups - of_examples)) / len(labels) ** 2
 
 
 def in_groups(estimates: Mapping[str, Estimate], codes: np.ndarray | None) -> Estimates:

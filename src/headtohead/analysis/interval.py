@@ -18,6 +18,7 @@ ENOUGH_SEEDS = 5  # with fewer, the estimated degrees of freedom are themselves 
 ASSUMED_DISAGREEMENT = 0.04
 # A class of fewer groups shows too little of its variance, and needs a floor of its own.
 _GROUPS_PER_CLASS = 10
+_FLATTERY_PER_IMBALANCE = 0.6  # in standard deviations of one example's score, by simulation
 _INFLUENCE = attrgetter("influence")
 _CHANGE_IF_WRONG = attrgetter("change_if_wrong")
 
@@ -144,6 +145,8 @@ def _variance(units: Sequence[Unit], own_score: bool) -> Variance | None:
         estimates = [estimate.loosened() for estimate in estimates]
     floor = max(estimate.floor for estimate in estimates)
     floor *= (clumping * axis.share_tested) ** 2
+    if own_score and first.tight and first.classes == 1:
+        floor += _flattery(axis, arm) ** 2
     down, up = _nll_tail_floors(axis, _by_group(arm - baseline, groups), clumping)
 
     count = len(units)
@@ -184,9 +187,22 @@ def _share_taken_out(estimate: Estimate, axis: Axis, own_score: bool) -> float:
         return 0.0
     if not estimate.tight or own_score or len(axis.units) < ENOUGH_SEEDS:
         return 0.5 if axis.folds else 0.0
+    if estimate.counts_hits and estimate.solved and axis.folds:
+        return 1.5  # little else varies, and what is left after cutting at zero is mostly chance
     if estimate.counts_hits:
         return 1.0 if axis.folds else 0.5
     return 0.25 if axis.folds else 0.0
+
+
+def _flattery(axis: Axis, influence: np.ndarray) -> float:
+    """Return roughly how much an arm's own score gains from the class mix that all folds share.
+
+    A class that happens to have more groups is both learnt better and tested more. Fresh data would
+    not favour it. Both sides of a difference gain alike, and a mean over classes gains nothing.
+    """
+    imbalance = np.mean([unit.first.imbalance for unit in axis.units]) * axis.share_tested
+    of_one_example = math.sqrt(axis.size * float(influence @ influence))
+    return _FLATTERY_PER_IMBALANCE * float(imbalance) * of_one_example
 
 
 def _within(unit: Unit) -> float:

@@ -14,6 +14,7 @@ from headtohead.analysis.estimate import (
     UNDEFINED,
     Estimate,
     Estimates,
+    chance_imbalance,
     group_codes,
     in_groups,
     mean_of,
@@ -138,6 +139,8 @@ class Measurer:
     def _of_test(self, estimates: Estimates, run: Run, test: Outputs) -> Estimates:
         """Prepare estimates on the test set for intervals, over its examples or episode classes."""
         if test.episodes is None:
+            if imbalance := chance_imbalance(test.labels, run.fold_groups):
+                estimates = {name: replace(e, imbalance=imbalance) for name, e in estimates.items()}
             return self._located(estimates, run.repeat, run.fold)
         # Over classes, only accuracy's interval was found to cover.
         values = {name: Estimate(estimate.value) for name, estimate in estimates.items()}
@@ -276,7 +279,7 @@ class Measurer:
                 estimate = replace(estimate, rows=fold[0], groups=fold[1])
             if not self.evidence.rules.tight_intervals:
                 estimate = estimate.loosened()
-            located[name] = replace(estimate, repeat=repeat)
+            located[name] = replace(estimate, repeat=repeat, solved=self.evidence.solved)
         return located
 
 

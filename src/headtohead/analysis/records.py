@@ -93,6 +93,7 @@ class Evidence:
     unmatched: Sequence[str] = ()  # how the arms were not treated alike; any entry bars a verdict
     warnings: Sequence[Caution] = ()  # from the data and the protocol
     scope: Scope = "one_split"
+    solved: bool = False  # whether no arm has noise from a seed
     deterministic: bool = False  # whether training again would give the same models
     labels: Mapping[str, str] = field(default_factory=dict)  # the user's own, by arm
     command: str | None = None  # of `compare`, which advice may change

@@ -105,6 +105,7 @@ def evidence_of(tested: FinishedArms) -> Evidence:
         scope=tested.scope,
         labels=tested.labels,
         adds_repeats=True,
+        solved=tested.seedless,
         deterministic=tested.seedless and len(tested.repeats) == len(baseline.finals) == 1,
         rules=DEFAULTS[tested.defaults],
         ranks_by_validation=not DEFAULTS[tested.defaults].checks_wins,

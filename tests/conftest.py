@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 from pathlib import Path
@@ -18,6 +19,34 @@ SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 @pytest.fixture(autouse=True, scope="session")
 def private_cache(tmp_path_factory):
     os.environ["HEADTOHEAD_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True, scope="session")
+def no_waiting_for_the_disk():
+    """No test cuts the power. Files that were never synced are also far quicker to delete."""
+    os.fsync = lambda descriptor: None
+
+
+@pytest.fixture(autouse=True, scope="session")
+def shipped_configs_composed_once():
+    """Let Hydra compose each choice among our own config files once in a process."""
+    from headtohead.config.composer import Composer
+
+    start = Composer.__init__
+    composed, preset_keys = {}, {}
+
+    def start_with_what_is_known(composer, config_dirs, config_name):
+        start(composer, config_dirs, config_name)
+        if not config_dirs:
+            composer._composed = composed
+            composer._preset_keys = preset_keys
+
+    Composer.__init__ = start_with_what_is_known
+
+
+def pytest_collection_finish():
+    # The collector would otherwise walk through all of torch and of the tests, again and again.
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -2,8 +2,10 @@
 
 import math
 import shlex
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 from headtohead.analysis.interval import Variance
 from headtohead.analysis.metrics import METRICS
@@ -14,6 +16,7 @@ from headtohead.spec.limits import LIMITS
 from headtohead.spec.study import FOLDS
 from headtohead.store.results_schema import Comparison, Needed, Noise
 
+Amount = TypeVar("Amount", int, float)
 # Beyond these, "get more" is no advice that anyone can follow.
 _MOST_RUNS = 50
 _MOST_TIMES_THE_EXAMPLES = 10
@@ -111,9 +114,13 @@ def amounts_needed(
         below, above = grown.half_widths(comparisons)
         return settles((mean - below, mean + above))
 
-    more_units = range(variance.units + 1, LIMITS["repeats"] + 1)
-    units = next((count for count in more_units if is_enough(_with_units(variance, count))), None)
-    factor = next((times for times in _GROWTH if is_enough(_with_examples(variance, times))), None)
+    def least(amounts: Sequence[Amount], grow: Callable[..., Variance]) -> Amount | None:
+        # More never widens the interval, so a binary search finds the first that is enough.
+        place = bisect_left(amounts, True, key=lambda amount: is_enough(grow(variance, amount)))
+        return amounts[place] if place < len(amounts) else None
+
+    units = least(range(variance.units + 1, LIMITS["repeats"] + 1), _with_units)
+    factor = least(_GROWTH, _with_examples)
     return Needed(
         units,
         None if factor is None else _rounded_up(factor * variance.size),

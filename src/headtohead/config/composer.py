@@ -165,7 +165,7 @@ class Composer:
 
     def _with_head_file(self, probe: Any) -> Any:
         """Return the probe, with its keys if it names the file of a user's own head."""
-        if probe not in self.loader.get_group_options("head"):
+        if probe not in self.files.get_group_options("head"):
             return probe
         head = resolved(self._file(f"head/{probe}"))
         return {probe: {"head": head}} if "_target_" in head else probe
@@ -185,7 +185,7 @@ class Composer:
         removed = override.prefix == "~" or override.text == "null"
         if removed and override.key not in _NEEDED_GROUPS:
             return
-        options = self.loader.get_group_options(group)
+        options = self.files.get_group_options(group)
         if not options:
             raise unknown("config group", group, [*self.groups, "hydra/launcher", "hydra/sweeper"])
         if removed:

@@ -13,6 +13,7 @@ from headtohead.data.examples import Dataset, Remark, blocks
 from headtohead.data.pool import SPLIT_TITLES, without_zero_fraction
 from headtohead.prose import counted, join_first, join_quoted
 
+OFFSET_REMEDY = "Set encoder.centre=true."  # saved studies know an offset by it
 NO_DUPLICATES = "No example has a duplicate in another split."
 # Twice the 1% that counts as few, because a repeat sees only some of the rows.
 _MOST_OUTLIERS = 0.02
@@ -170,7 +171,7 @@ def _offset(vectors: np.ndarray, names: Sequence[str] | None) -> Iterator[Cautio
             f"There is a large offset in {place}: the mean vector is "
             f"{np.sqrt(squares.sum() / variance):,.1f} times as long as the spread around it. All "
             "vectors then point nearly the same way, and heads learn slowly and unequally.",
-            "Set encoder.centre=true.",
+            OFFSET_REMEDY,
         )
 
 

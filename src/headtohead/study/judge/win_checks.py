@@ -13,6 +13,7 @@ from headtohead.analysis.metrics import METRICS
 from headtohead.analysis.phrases import rounded_amount
 from headtohead.analysis.verdict import Objection, overruled
 from headtohead.cautions import Caution
+from headtohead.data.diagnostics import OFFSET_REMEDY
 from headtohead.prose import counted
 from headtohead.spec.defaults import DEFAULTS
 from headtohead.spec.study import LONGER, ArmSpec
@@ -76,8 +77,8 @@ def _data_objections(faults: Sequence[Caution], arms: Sequence[FinishedArm]) -> 
     """Object to each fault in the data that could have held one of `arms` back."""
     immune = all(_ignores_offsets(stage.spec) for arm in arms for stage in arm.stages)
     for fault in faults:
-        keys = tuple(re.findall(r"[\w.]+=true", fault.remedy))
-        if not (immune and "encoder.centre=true" in keys):
+        if not (immune and fault.remedy == OFFSET_REMEDY):
+            keys = tuple(re.findall(r"[\w.]+=true", fault.remedy))
             reason = f"a fault in the data may have caused this. {fault}"
             reason += " To accept the data as it is, set accept_data=true."
             yield Objection("fault in the data", reason, "data", keys)

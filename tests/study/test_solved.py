@@ -99,6 +99,7 @@ def test_train_uses_sgd_unless_told(hydra):
         ("optim=lbfgs encoder.dim=4", "the encoder is trained"),
         ("optim=lbfgs task=few_shot", "task=few_shot"),
         ("optim=lbfgs arms=linear,cosine_scheduled", "changes its scale"),
+        ("optim=lbfgs arms=linear,linear_untuned", "a habitual recipe of SGD"),
         ("optim=lbfgs arms.linear.optim.name=sgd", "compare the optimisers"),
         ("optim.penalty=0.1 epochs=5", "optim.penalty is a setting of the solver"),
         ("optim.penalty=0", "optim.penalty must be positive"),
@@ -110,9 +111,9 @@ def test_what_the_solver_cannot_do_is_refused(hydra, words, message):
 
 
 def test_a_presets_sgd_key_is_passed_over_with_a_note(hydra):
-    (request,) = requests(hydra, "encoder=identity optim=lbfgs arms=linear,linear_untuned")
+    (request,) = requests(hydra, "experiment=long_tail optim=lbfgs")
     assert request.optimisers[0].solved
-    assert "arms.linear_untuned.optim.lr" in request.optimisers[0].reason
+    assert "ignores the preset's epochs and batch_size" in request.optimisers[0].reason
 
 
 def test_the_linear_arm_is_logistic_regression_at_the_lowest_validation_nll(solved, data):

@@ -122,6 +122,8 @@ def _first_obstacle(stages: Sequence[ArmSpec], asked: bool) -> str | None:
             return f"task={recipe.task.kind} trains its heads in its own way"
         if recipe.head.closed_form:
             continue
+        if stage.name in ("linear_untuned", "cosine_untuned"):  # a path would tune it
+            return f"{arm} stands for a habitual recipe of SGD"
         if policy in ("scheduled", "adacos_dynamic"):
             return f"{arm} changes its scale in the course of training"
         if any(key.startswith("optim.") and key != "optim.penalty" for key in varied):

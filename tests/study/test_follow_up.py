@@ -24,15 +24,17 @@ def saved_repeats(folder):
     return round_.repeats
 
 
-def collapse(monkeypatch, chosen):
-    """Make the final runs for which `chosen` holds answer alike for every validation example."""
+def collapse(monkeypatch, chosen, share=1.0):
+    """Make the final runs for which `chosen` holds answer alike for that share of validation."""
     load = RunReader.validation
 
     def validation(reader, run):
         model, spec = load(reader, run), reader.record(run).spec
         if spec.role != "final" or not chosen(spec):
             return model
-        return replace(model, val=replace(model.val, logits=0 * model.val.logits))
+        logits = model.val.logits.copy()
+        logits[: round(share * len(logits))] = 0
+        return replace(model, val=replace(model.val, logits=logits))
 
     monkeypatch.setattr(RunReader, "validation", validation)
 
@@ -58,6 +60,16 @@ def test_a_collapsed_final_run_is_replaced_once_by_the_next_best(tmp_path, monke
     before = stamps(tmp_path / "out")
     assert compared(tmp_path / "out", *words)["comparisons"] == study["comparisons"]
     assert stamps(tmp_path / "out") == before
+
+
+@pytest.mark.parametrize(("share", "replaced"), [(0.15, False), (0.35, True)])
+def test_a_run_is_replaced_from_a_quarter_of_the_way_to_chance(
+    tmp_path, monkeypatch, share, replaced
+):
+    collapse(monkeypatch, lambda run: (run.arm, run.repeat) == ("linear", 1), share)
+    data = blobs(tmp_path / "v.npz", 1200, spread=0.3)
+    study = compared(tmp_path / "out", f"data={data}", *SMALL)
+    assert bool(study["arms"]["linear"]["repeats"][1].get("replaced")) == replaced
 
 
 def test_a_collapse_is_judged_by_the_checkpoint_that_is_tested(tmp_path, monkeypatch):

@@ -27,7 +27,9 @@ from headtohead.study.read.run_reader import RunReader
 
 # Guessing gives the other metrics no poor score, so there a collapse shows in balanced accuracy.
 _WITH_A_CHANCE_LEVEL = ("accuracy", "balanced_accuracy", "macro_f1", "nll", "brier")
-_COLLAPSE_ERRORS = 3  # near chance, noise alone can fall halfway
+# Of the way to chance. At a half, the runs that were left standing still broke the coverage.
+_COLLAPSE_SHARE = 0.25
+_COLLAPSE_ERRORS = 3  # near chance, noise alone can fall that far
 
 
 class ArmState:
@@ -181,7 +183,7 @@ def _demote_collapsed(stage: Stage) -> bool:
 
 
 def _collapsed(arm: ArmState, trial: str, final: str) -> bool:
-    """Return whether a run's validation score fell over halfway from its trial's to chance."""
+    """Return whether a run's validation score fell far from its trial's, towards chance."""
     outputs = arm.reader.validation(final).val
     if outputs is None:
         return True
@@ -192,8 +194,8 @@ def _collapsed(arm: ArmState, trial: str, final: str) -> bool:
     if tuned.value is None or retrained.value is None:
         return tuned.value is not None
     fall = Gain.of(gain(tuned, retrained))
-    halfway = (tuned.value - _chance(outputs, metric)) / 2
-    return fall.value > halfway and fall.exceeds(_COLLAPSE_ERRORS)
+    allowed = _COLLAPSE_SHARE * (tuned.value - _chance(outputs, metric))
+    return fall.value > allowed and fall.exceeds(_COLLAPSE_ERRORS)
 
 
 def _chance(validation: Outputs, metric: str) -> float:

@@ -20,6 +20,7 @@ from headtohead.training.solver.features import class_means, eigenbasis, fixed_n
 from headtohead.training.solver.lbfgs import TIGHT, Evaluation, Tolerance, minimise
 
 LOGITS_AT_ONCE = 2**20  # so that memory does not grow with examples × classes
+_ROWS_IN_A_CPUS_CACHE = 2048  # the gradient then finds the rows that the logits have just read
 _LOWEST_LOG_PROBABILITY = -40.0  # smaller probabilities make denormal numbers, which are slow
 _PERTURBATION = 0.02  # of a normalised weight's length, at the start of each solve
 _CROSS_ENTROPY = LossSpec()
@@ -253,6 +254,8 @@ class HeadSolver:
         gradient = torch.zeros_like(point)
         curvatures = point.new_zeros(classes)
         rows = max(256, LOGITS_AT_ONCE // classes)
+        if point.device.type == "cpu":
+            rows = min(rows, _ROWS_IN_A_CPUS_CACHE)
         smoothing = margins.loss.label_smoothing
         for inputs, labels, shares in in_chunks(self.inputs, self.labels, self.shares, rows=rows):
             true_class = labels[None]

@@ -32,7 +32,12 @@ METRICS = {
 }
 LINEAR, COSINE = "#3A3A3A", "#0072B2"
 PLAIN, ADJUSTED = ("cosine_fixed", "linear"), ("cosine_adjusted", "linear_adjusted")
-RIVALS = {"linear": "linear", "masked linear": "linear_masked", "class means": "nearest_mean"}
+RIVALS = {
+    "linear": "linear",
+    "masked linear": "linear_masked",
+    "class means": "nearest_mean",
+    "LDA": "lda",
+}
 # Each row of the overview: its label, then the study, arm, baseline and metric that it shows.
 OVERVIEW = [
     *(
@@ -40,14 +45,18 @@ OVERVIEW = [
         for data, study in (("Banking77", "incremental"), ("CIFAR-100", "incremental_cifar100"))
         for rival, arm in RIVALS.items()
     ),
-    ("Out-of-scope queries, CLINC150 (AUROC)", "clinc150", *PLAIN, "auroc_logit"),
+    ("Out-of-scope queries, CLINC150 (AUROC)", "clinc150_solved", *PLAIN, "auroc_logit"),
     ("Few-shot Banking77", "few_shot", *PLAIN, "accuracy"),
     ("Few-shot CIFAR-FS", "few_shot_cifar100", *PLAIN, "accuracy"),
     ("Few-shot Omniglot, trained encoder", "probes", *PLAIN, "accuracy"),
-    ("Long tail, frozen", "long_tail", *PLAIN, "balanced_accuracy"),
-    ("Long tail, frozen, adjusted", "long_tail", *ADJUSTED, "balanced_accuracy"),
+    ("Long tail, frozen", "long_tail_solved", *PLAIN, "balanced_accuracy"),
+    ("Long tail, frozen, adjusted", "long_tail_solved", *ADJUSTED, "balanced_accuracy"),
     ("Long tail, ResNet-8", "long_tail_small", *PLAIN, "balanced_accuracy"),
     ("Long tail, ResNet-8, adjusted", "long_tail_small", *ADJUSTED, "balanced_accuracy"),
+    *(
+        (f"Banking77, {share:.0%} wrong labels", f"dataset.label_noise={share}", *PLAIN, "accuracy")
+        for share in (0.2, 0.6)
+    ),
     ("Balanced Fashion-MNIST*", "fashion_mnist", *PLAIN, "accuracy"),
 ]
 
@@ -98,7 +107,7 @@ def overview(summary: pd.DataFrame) -> Figure:
     tested = summary.query("set == 'test'").set_index(["study", "arm", "baseline", "metric"])
     points = 100 * tested.loc[[tuple(key) for _, *key in OVERVIEW], ["difference", "low", "high"]]
     labels = [label for label, *_ in OVERVIEW]
-    figure, ax = plt.subplots(figsize=(6.75, 3.4), layout="constrained")
+    figure, ax = plt.subplots(figsize=(6.75, 4.2), layout="constrained")
     ax.axvline(0, color=LINEAR, linewidth=0.7)
     ax.hlines(labels, points["low"], points["high"], color=COSINE)
     ax.plot(points["difference"], labels, "s", color=COSINE)

@@ -116,17 +116,38 @@ def test_a_presets_sgd_key_is_passed_over_with_a_note(hydra):
     assert "ignores the preset's epochs and batch_size" in request.optimisers[0].reason
 
 
-def test_the_linear_arm_is_logistic_regression_at_the_lowest_validation_nll(solved, data):
+def test_the_linear_arm_is_logistic_regression_at_the_best_smoothed_nll(solved, data):
     out, results = solved
     arm, arrays = results["arms"]["linear"], np.load(data)
-    best = min(arm["tuning"], key=lambda trial: trial["nll"])
-    assert best["chosen"]
-    train, test = arrays["split"] == "train", arrays["split"] == "test"
-    reference = LogisticRegression(C=1 / (arm["chosen"]["penalty"] * train.sum()), tol=1e-8)
-    reference.fit(arrays["features"][train], arrays["labels"][train])
+    train, val, test = (arrays["split"] == split for split in ("train", "val", "test"))
+
+    def reference(penalty):
+        model = LogisticRegression(C=1 / (penalty * train.sum()), tol=1e-8)
+        return model.fit(arrays["features"][train], arrays["labels"][train])
+
+    def smoothed_nll(trial):
+        logs = reference(trial["settings"]["penalty"]).predict_log_proba(arrays["features"][val])
+        ranked = np.sort(logs)
+        half_a_mistake = (ranked[:, -1] - ranked[:, -2]).mean() / 2
+        return half_a_mistake - logs[np.arange(val.sum()), arrays["labels"][val]].sum()
+
+    assert min(arm["tuning"], key=smoothed_nll)["chosen"]
     logits = StudyFolder(out).run(arm["runs"][0]).arrays("test")["logits"]
     ours = np.exp(logits) / np.exp(logits).sum(1, keepdims=True)
-    np.testing.assert_allclose(ours, reference.predict_proba(arrays["features"][test]), atol=5e-3)
+    expected = reference(arm["chosen"]["penalty"]).predict_proba(arrays["features"][test])
+    np.testing.assert_allclose(ours, expected, atol=5e-3)
+
+
+def test_a_validation_set_with_no_mistake_does_not_make_a_head_certain(tmp_path):
+    arrays = dict(np.load(blobs(tmp_path / "easy.npz", spread=0.3)))
+    arrays["labels"][-3:] = (arrays["labels"][-3:] + 1) % 3  # three of the 60 test examples
+    np.savez(tmp_path / "easy.npz", **arrays)
+    results = compared(tmp_path / "out", f"data={tmp_path / 'easy.npz'}", TWO)
+    for arm in results["arms"].values():
+        assert max(trial["score"] for trial in arm["tuning"]) == 1
+        assert not min(arm["tuning"], key=lambda trial: trial["nll"])["chosen"]
+        # Giving each of those three a probability of 1 in 1,000 would cost 0.35.
+        assert arm["metrics"]["nll"]["mean"] < 0.35
 
 
 def test_results_keep_their_keys_and_gain_the_solvers(solved, data, tmp_path):

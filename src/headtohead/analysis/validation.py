@@ -2,20 +2,30 @@
 
 import math
 from collections.abc import Sequence
+from statistics import fmean
 
 import numpy as np
 
 from headtohead.analysis.adjustments import adjusted
 from headtohead.analysis.metrics import METRICS
-from headtohead.analysis.records import SeedRecord
+from headtohead.analysis.records import Outputs, SeedRecord
 from headtohead.spec.path import Scoring
 from headtohead.store.manifest import Score
 
+_UNSEEN_MISTAKES = 0.5  # by simulation
+
 
 def validation_score(
-    models: Sequence[SeedRecord], scoring: Scoring, train_counts: np.ndarray, eps: float
+    models: Sequence[SeedRecord],
+    scoring: Scoring,
+    train_counts: np.ndarray,
+    eps: float,
+    smoothed: bool = False,
 ) -> Score:
-    """Return the models' mean score, at the best strength of their adjustment."""
+    """Return the models' mean score, at the best strength of their adjustment.
+
+    If `smoothed`, an NLL that chooses includes the cost of mistakes that validation may lack.
+    """
     if any(model.val is None for model in models):
         return Score(None, None, diverged=True)
     chooser = scoring.select_by or scoring.metric
@@ -26,8 +36,19 @@ def validation_score(
         outputs = [model.val for model in changed if model.val]
         means = {name: mean_if_known([*map(METRICS[name].score, outputs)]) for name in names}
         badness = _badness(means[chooser], chooser) if scoring.select_by else None
+        if smoothed and chooser == "nll" and means["nll"] is not None:
+            badness = means["nll"] + fmean(map(_cost_of_unseen_mistakes, outputs))
         scores.append(Score(means[scoring.metric], means["nll"], strength, badness=badness))
     return scores[best_first(scores, scoring.metric)[0]]
+
+
+def _cost_of_unseen_mistakes(validation: Outputs) -> float:
+    """Return what NLL would gain if a few ordinary answers should have been their runners-up.
+
+    On a small set with hardly a mistake, NLL alone rewards confidence without end.
+    """
+    runner_up, answer = np.partition(validation.logits, -2, axis=1)[:, -2:].T
+    return _UNSEEN_MISTAKES * float(np.mean(answer - runner_up)) / len(answer)
 
 
 def badness_of(score: Score, metric: str) -> float:

@@ -333,6 +333,8 @@ def _tuning(view: View) -> str:
         if arm.trials and arm.select_by and arm.select_by != view.selecting.name:
             chose += f" ({view.metric(arm.select_by).noun} for {the_heads([name], view.labels)})"
     if view.solved:
+        if view.selecting.name == "nll":
+            chose += ", counting half a mistake more than were seen"
         return (
             f"For each head we searched a grid of {_count(protocol.trials, 'log-spaced setting')}, "
             f"from the strongest regularisation to the weakest, and {chose}. The search stopped "

@@ -69,7 +69,7 @@ class Score:
     nll: float | None
     strength: float | None = None  # the adjustment's best setting
     diverged: bool = False
-    badness: float | None = optional()  # in the metric that chooses, if another; lower is better
+    badness: float | None = optional()  # what chooses, if that is not `score`; lower is better
     converged: bool = optional(True)
 
 

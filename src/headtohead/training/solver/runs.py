@@ -196,7 +196,7 @@ class _Fitter:
         val = Outputs(logits.cpu().numpy(), dataset.val.labels, features=features, unseen=unseen)
         head = head_arrays(network, self.data.classes)
         model = SeedRecord(0, None, val, weights=head.get("weights"), bias=head.get("bias"))
-        return validation_score([model], scoring, self.counts, recipe.head.eps)
+        return validation_score([model], scoring, self.counts, recipe.head.eps, smoothed=True)
 
     def after_each_step(self, seed: int) -> Arrays:
         """Return a closed form's head after each step of an incremental task."""

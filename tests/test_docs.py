@@ -71,7 +71,6 @@ def test_a_long_command_has_valid_keys(command, tmp_path, monkeypatch):
         Path(f"BANKING77/{split}.csv").write_text("text,category\nwhere is my new card,arrival\n")
         Path("sst2").mkdir(exist_ok=True)
         Path(f"sst2/{split}.tsv").write_text("a fine and moving film\t1\n")
-    np.savez("cifar100_subset.npz", X=np.eye(2), y=[0, 1])
     rows = [["where is my new card", "arrival"]]
     splits = ("train", "val", "test", "oos_val", "oos_test")
     Path("data_full.json").write_text(json.dumps(dict.fromkeys(splits, rows)))

@@ -270,10 +270,10 @@ def test_report_needs_no_data_no_weights_and_no_torch(tmp_path):
     assert (moved / "results.json").read_bytes() == before
 
 
-def test_a_sweep_of_values_is_composed_once_and_python_values_stay_values(monkeypatch):
+def test_a_sweep_of_values_is_composed_once_and_python_values_stay_values(monkeypatch, tmp_path):
     calls = []
     monkeypatch.setattr(composing, "compose", lambda *a, **k: calls.append(a) or compose(*a, **k))
-    with composing.composer() as hydra:
+    with composing.composer([tmp_path]) as hydra:  # with a folder, it shares no other test's work
         keys = read_values(
             {"dataset": {"held_out": ["${x}", "a, b"]}, "tolerance": np.float64(0.5)}
         )

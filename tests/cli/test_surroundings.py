@@ -13,6 +13,7 @@ import pytest
 from headtohead import Result
 from headtohead.cli.main import main
 from headtohead.spec.study import TUNING_SEED
+from headtohead.store.manifest import StudyManifest
 from headtohead.store.studies import StudyFolder
 from tests.builders import QUIET, blobs
 from tests.sweeps.builders import SMALL, Lab, results
@@ -85,11 +86,11 @@ def test_the_disk_needed_is_stated_and_too_little_is_refused(
     monkeypatch.setattr("headtohead.study.run.protocol.results_of", lambda *_: sys.exit())
     with pytest.raises(SystemExit):  # once the runs are saved: their analysis is slow, and small
         main(words)
-    # No estimate can know which runs will check the ranges and the budget.
+    # No estimate can know which runs will check the ranges and the budget, or be replaced.
+    (round_,) = StudyFolder(out).open(StudyManifest).rounds.values()
+    finals = {run for runs in round_.repeats[0].finals.values() for run in runs}
     specs = {run: StudyFolder(out).run(run.name).record().spec for run in out.glob("runs/*")}
-    planned = [
-        run for run, spec in specs.items() if spec.role == "final" or spec.seed == TUNING_SEED
-    ]
+    planned = [run for run, spec in specs.items() if run.name in finals or spec.seed == TUNING_SEED]
     saved = [path for folder in (*planned, out / "shared") for path in folder.rglob("*.*")]
     assert stated == pytest.approx(sum(path.stat().st_size for path in saved) / 1e6, abs=1)
 

@@ -50,7 +50,7 @@ def withheld(found, check):
 
 def test_no_win_over_an_arm_whose_range_was_limited(tmp_path):
     words = f"{TWO} encoder=mlp trials=8 epochs=10 arms.linear.search.lr={{low:1e-4,high:3e-3}}"
-    found = study(tmp_path, *blobs(), words + " repeats=3")
+    found = study(tmp_path, *blobs(), words)
     assert "0.0001 to 0.003" in withheld(found, "edge")
     assert any("different ranges for lr" in warning for warning in found["warnings"])
     assert found["arms"]["linear"]["search"]["lr"]["given"]

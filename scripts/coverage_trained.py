@@ -197,10 +197,11 @@ class Trainer:
         return [finals[arm::count] for arm in range(count)]
 
     def tested(self, runs: Sequence[str], name: str, whole: Examples) -> list[Tested]:
+        """Return the score of each repeat's run, on its test split and on the population."""
+        folds = not self.splits.source.has_test
         models = []
         for repeat, run in enumerate(runs):
             test = self.splits[repeat].dataset.test
-            folds = not self.splits.source.has_test
             groups = None if test.groups is None else test.groups.astype(int)
             estimate = replace(
                 METRICS[name].estimate(self.outputs(run, test)),
@@ -228,9 +229,11 @@ def study(regime: Regime, data: Path, whole: Examples, number: int, keys: str) -
     trainer = Trainer(studies["accuracy"].splits, data.parent / "runs")
     finals: dict[str, list[list[str]]] = {}  # by the metric that chooses them
     row = {}
-    for name, each in studies.items():
-        chooser = each.plan.study.arms[0].select_by or name
-        finals[chooser] = finals.get(chooser) or trainer.final_runs(each.plan)
+    for name in NAMES:
+        plan = studies[name].plan
+        chooser = plan.study.arms[0].select_by or name
+        if chooser not in finals:
+            finals[chooser] = trainer.final_runs(plan)
         linear, cosine = (trainer.tested(runs, name, whole) for runs in finals[chooser])
         row[name] = compared(cosine, linear)
     if regime.copy and studies["accuracy"].recipe.method == "sgd":

@@ -188,7 +188,8 @@ def _share_taken_out(estimate: Estimate, axis: Axis, own_score: bool) -> float:
     if not estimate.tight or own_score or len(axis.units) < ENOUGH_SEEDS:
         return 0.5 if axis.folds else 0.0
     if estimate.counts_hits and estimate.solved and axis.folds:
-        return 1.5  # little else varies, and what is left after cutting at zero is mostly chance
+        # With no noise from seeds, a spread a little above the examples' own is mostly chance.
+        return 1.5
     if estimate.counts_hits:
         return 1.0 if axis.folds else 0.5
     return 0.25 if axis.folds else 0.0

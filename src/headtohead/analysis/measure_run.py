@@ -140,7 +140,10 @@ class Measurer:
         """Prepare estimates on the test set for intervals, over its examples or episode classes."""
         if test.episodes is None:
             if imbalance := chance_imbalance(test.labels, run.fold_groups):
-                estimates = {name: replace(e, imbalance=imbalance) for name, e in estimates.items()}
+                estimates = {
+                    name: replace(estimate, imbalance=imbalance)
+                    for name, estimate in estimates.items()
+                }
             return self._located(estimates, run.repeat, run.fold)
         # Over classes, only accuracy's interval was found to cover.
         values = {name: Estimate(estimate.value) for name, estimate in estimates.items()}

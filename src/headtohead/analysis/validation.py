@@ -12,7 +12,7 @@ from headtohead.analysis.records import Outputs, SeedRecord
 from headtohead.spec.path import Scoring
 from headtohead.store.manifest import Score
 
-_UNSEEN_MISTAKES = 0.5  # by simulation
+_UNSEEN_MISTAKES = 0.5  # docs/reference/solver.md says how it was chosen
 
 
 def validation_score(
@@ -43,7 +43,7 @@ def validation_score(
 
 
 def _cost_of_unseen_mistakes(validation: Outputs) -> float:
-    """Return what NLL would gain if a few ordinary answers should have been their runners-up.
+    """Return how much NLL would rise if half an answer should have been its runner-up.
 
     On a small set with hardly a mistake, NLL alone rewards confidence without end.
     """

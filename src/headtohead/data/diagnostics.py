@@ -13,7 +13,8 @@ from headtohead.data.examples import Dataset, Remark, blocks
 from headtohead.data.pool import SPLIT_TITLES, without_zero_fraction
 from headtohead.prose import counted, join_first, join_quoted
 
-OFFSET_REMEDY = "Set encoder.centre=true."  # saved studies know an offset by it
+# The data check recognises an offset in a saved study by these words, so they must not change.
+OFFSET_REMEDY = "Set encoder.centre=true."
 NO_DUPLICATES = "No example has a duplicate in another split."
 # Twice the 1% that counts as few, because a repeat sees only some of the rows.
 _MOST_OUTLIERS = 0.02

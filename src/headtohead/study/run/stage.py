@@ -27,7 +27,7 @@ from headtohead.study.read.run_reader import RunReader
 
 # Guessing gives the other metrics no poor score, so there a collapse shows in balanced accuracy.
 _WITH_A_CHANCE_LEVEL = ("accuracy", "balanced_accuracy", "macro_f1", "nll", "brier")
-# Of the way to chance. At a half, the runs that were left standing still broke the coverage.
+# How far towards chance a run may fall. A half keeps runs poor enough to spoil the coverage.
 _COLLAPSE_SHARE = 0.25
 _COLLAPSE_ERRORS = 3  # near chance, noise alone can fall that far
 
